@@ -1,0 +1,128 @@
+/* What host and device share: each kernel's one argument, and the arithmetic behind the test data. */
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define SHARED_FUNCTION static inline __host__ __device__
+#else
+#define SHARED_FUNCTION static inline
+#endif
+
+/* X(ID, name) */
+#define KERNELS(X) \
+    X(PATTERN_FILL, pattern_fill) \
+    X(PATTERN_VERIFY, pattern_verify) \
+    X(CHAIN, chain) \
+    X(OPERAND_FILL, operand_fill) \
+    X(PRODUCT_ANSWERS, product_answers) \
+    X(PRODUCT_VERIFY, product_verify) \
+    X(FLIP_BIT, flip_bit) \
+    X(DELAY, delay)
+
+/* Counting stops near here: an atomic for every word of a dead memory would take long enough to be a hang. */
+enum { TALLY_LIMIT = 1000000 };
+
+/* What the verifying kernels found. */
+struct tally {
+    uint64_t blocks; /* that ran: a verifier that never ran must not pass */
+    uint64_t wrong;
+    uint64_t index; /* these three describe one of the wrong values */
+    uint64_t expected;
+    uint64_t actual;
+};
+
+/* A bijection in which every input bit reaches every output bit. */
+SHARED_FUNCTION uint64_t scramble(uint64_t value)
+{
+    value = (value ^ (value >> 32)) * UINT64_C(0xd6e8feb86659fd93);
+    value = (value ^ (value >> 32)) * UINT64_C(0xd6e8feb86659fd93);
+    return value ^ (value >> 32);
+}
+
+SHARED_FUNCTION uint32_t float_bits(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* Word i of a pattern is noise(seed + i) * scale + offset. That is linear in scale and offset, so a sum of
+ * patterns is a pattern, and scale = offset = -1 gives the inverse. */
+struct pattern {
+    uint64_t seed;
+    uint64_t scale;
+    uint64_t offset;
+    uint64_t floats; /* if set, a word is two floats, each with five bits of noise, which add up exactly */
+};
+
+SHARED_FUNCTION uint64_t pattern_word(struct pattern pattern, uint64_t index)
+{
+    /* Cheap enough to keep up with the memory, and still different for every index. */
+    uint64_t noise = (pattern.seed + index) * UINT64_C(0x9e3779b97f4a7c15);
+    noise ^= noise >> 32;
+    if (!pattern.floats)
+        return noise * pattern.scale + pattern.offset;
+    const uint32_t scale = (uint32_t)pattern.scale;
+    const uint32_t offset = (uint32_t)pattern.offset;
+    return float_bits((float)(((uint32_t)noise & 31) * scale + offset)) |
+           (uint64_t)float_bits((float)(((uint32_t)noise >> 27) * scale + offset)) << 32;
+}
+
+struct pattern_args {
+    uint64_t address; /* aligned to 16 bytes */
+    uint64_t words;   /* even */
+    uint64_t first;   /* the index of the word at `address` */
+    uint64_t tally;
+    struct pattern pattern;
+};
+
+struct chain_args {
+    uint64_t address;
+    uint64_t link;
+};
+
+enum element { ELEMENT_BF16, ELEMENT_FP16, ELEMENT_FP32 };
+
+/* The rows of A and the columns of B repeat with these periods, so the product has few distinct elements
+ * and plain integer arithmetic can work out all of them. They are primes: no tile size or wrapped index
+ * lines up with them. */
+enum { PERIOD_A = 127, PERIOD_B = 131 };
+
+/* `vectors` runs of `depth` integers from -magnitude to magnitude. */
+struct operand {
+    uint64_t address;
+    uint64_t seed;
+    uint32_t vectors;
+    uint32_t depth;
+    uint32_t period;
+    uint32_t magnitude;
+    uint32_t element;
+};
+
+SHARED_FUNCTION int32_t operand_value(struct operand operand, uint32_t residue, uint32_t position)
+{
+    uint32_t noise = ((uint32_t)operand.seed + position * 256 + residue) * 0x9e3779b1U;
+    noise = (noise ^ (noise >> 15) ^ (uint32_t)(operand.seed >> 32)) * 0x85ebca6bU;
+    noise = (noise ^ (noise >> 13)) * 0xc2b2ae35U;
+    return (int32_t)(((noise >> 16) * (2 * operand.magnitude + 1)) >> 16) - (int32_t)operand.magnitude;
+}
+
+/* The fp32 product of `a` transposed and `b`, stored column by column. */
+struct product_args {
+    struct operand a;
+    struct operand b;
+    uint64_t product;
+    uint64_t answers; /* PERIOD_A * PERIOD_B integers */
+    uint64_t tally;
+};
+
+struct flip_args {
+    uint64_t address;
+    uint64_t bit;
+};
+
+struct delay_args {
+    uint64_t nanoseconds;
+};

@@ -1,0 +1,44 @@
+/* Makes sure that the GPU is free, and opens a context on it.
+ * Catches leftover jobs and exclusive mode. Misses a job that starts later. */
+#include "checks/checks.h"
+#include "common/util.h"
+#include "worker/gpu.h"
+
+#include <inttypes.h>
+
+/* A display server or a monitoring agent stays below this share of the memory. */
+enum { HELD_LIMIT_PERCENT = 10 };
+
+static bool is_occupied(struct task *task, uint64_t held_bytes)
+{
+    const struct gpu_info *gpu = &task->step->gpu;
+    char holder[48] = "others hold";
+    if (held_bytes <= gpu->memory_bytes / 100 * HELD_LIMIT_PERCENT)
+        return false;
+    if (gpu->holder_pid != 0)
+        TEXT_SET(holder, "others, chiefly process %u, hold", gpu->holder_pid);
+    record_fail(task->record, REASON_GPU_OCCUPIED, "%s %" PRIu64 " of %" PRIu64 " MiB", holder,
+                held_bytes / MIB, gpu->memory_bytes / MIB);
+    return true;
+}
+
+void check_driver(struct task *task)
+{
+    const struct gpu_info *gpu = &task->step->gpu;
+    /* On an integrated GPU, CUDA counts the host's page cache as held. */
+    const bool must_be_free = !task_is_shared(task) && !(gpu->flags & GPU_INTEGRATED);
+    const bool held_known = (gpu->flags & GPU_HELD_KNOWN) != 0;
+    /* Judge first where NVML has told us: our context would take memory from whoever is there. */
+    if (must_be_free && held_known && is_occupied(task, gpu->held_bytes))
+        return;
+    if (!gpu_open(task)) {
+        if (must_be_free && task->record->reason == REASON_GPU_OUT_OF_MEMORY)
+            task->record->reason = REASON_GPU_OCCUPIED;
+        return;
+    }
+    if (must_be_free && !held_known) {
+        const uint64_t not_held = gpu_free_bytes(task) + gpu_overhead_bytes(task);
+        if (!task->stopped)
+            is_occupied(task, gpu->memory_bytes - MIN(not_held, gpu->memory_bytes));
+    }
+}

@@ -1,0 +1,83 @@
+/* The tables of checks and of their metrics. Their names are interface: add, never change. */
+#pragma once
+
+#include "common/reasons.h"
+
+enum check_trait {
+    TRAIT_ALONE = 1 << 0, /* one GPU at a time, because they share what is measured */
+    TRAIT_GROUP = 1 << 1, /* runs on a communicator */
+    TRAIT_PAIR = 1 << 2,  /* needs two ranks */
+    TRAIT_DATA = 1 << 3,  /* verifies data, which a drill can corrupt */
+};
+
+/* X(ID, name, family, traits, reason when slow, what it proves), in the order of the battery.
+ * The worker runs check_<name>. */
+#define CHECKS(X) \
+    X(DRIVER, driver, "", 0, OK, "the driver loads, the expected GPUs are there and free, a context opens") \
+    X(PCIE, pcie, "node", TRAIT_DATA | TRAIT_ALONE, PCIE_SLOW, "host copies arrive intact, both ways") \
+    X(LAUNCH, launch, "compute", TRAIT_DATA, LAUNCH_SLOW, "kernels launch and complete, in order") \
+    X(GEMM, gemm, "compute", TRAIT_DATA, GEMM_SLOW, "cuBLASLt gives exact known answers, at full speed") \
+    X(GEMM_LARGE, gemm_large, "compute", TRAIT_DATA, OK, \
+      "so does a product with over 2^32 operand elements") \
+    X(MEMORY, memory, "node", TRAIT_DATA, MEMORY_SLOW, \
+      "all free GPU memory holds patterns and their inverses") \
+    X(NCCL, nccl, "comm", TRAIT_DATA | TRAIT_GROUP, OK, "one communicator over all ranks comes up") \
+    X(ALLREDUCE, allreduce, "comm", TRAIT_DATA | TRAIT_GROUP | TRAIT_PAIR, ALLREDUCE_SLOW, \
+      "all-reduce gives exact sums, at full speed")
+
+enum metric_kind {
+    KIND_SPEED,      /* judged against siblings and the model's floor */
+    KIND_HOST_SPEED, /* the same, but it depends on the host and may only warn */
+    KIND_FIGURE,     /* more is better; only --min judges it */
+    KIND_COST,       /* less is better; never judged */
+};
+
+/* X(ID, name, check, kind, label, unit) */
+#define METRICS(X) \
+    X(PCIE_H2D, "pcie_h2d_gbps", PCIE, HOST_SPEED, "to GPU", "GB/s") \
+    X(PCIE_D2H, "pcie_d2h_gbps", PCIE, HOST_SPEED, "from GPU", "GB/s") \
+    X(LAUNCH_RATE, "launch_per_s", LAUNCH, HOST_SPEED, "round trips", "per s") \
+    X(GEMM_BF16, "gemm_bf16_tflops", GEMM, SPEED, "bf16", "TFLOP/s") \
+    X(GEMM_FP16, "gemm_fp16_tflops", GEMM, SPEED, "fp16", "TFLOP/s") \
+    X(GEMM_FP32, "gemm_fp32_tflops", GEMM, SPEED, "fp32", "TFLOP/s") \
+    X(GEMM_LARGE_TIME, "gemm_large_ms", GEMM_LARGE, COST, "product", "ms") \
+    X(MEMORY_RATE, "memory_gbps", MEMORY, SPEED, "bandwidth", "GB/s") \
+    X(MEMORY_SHARE, "memory_tested_pct", MEMORY, FIGURE, "tested", "% of free") \
+    X(NCCL_INIT, "nccl_init_ms", NCCL, COST, "start", "ms") \
+    X(NCCL_MEMORY, "nccl_memory_mib", NCCL, COST, "memory", "MiB") \
+    X(ALLREDUCE_RATE, "allreduce_busbw_gbps", ALLREDUCE, SPEED, "bus bandwidth", "GB/s") \
+    X(ALLREDUCE_LATENCY, "allreduce_latency_us", ALLREDUCE, COST, "latency", "us")
+
+enum check {
+#define X(id, ...) CHECK_##id,
+    CHECKS(X)
+#undef X
+        CHECK_COUNT,
+    CHECK_NONE = CHECK_COUNT
+};
+
+enum metric {
+#define X(id, ...) METRIC_##id,
+    METRICS(X)
+#undef X
+        METRIC_COUNT
+};
+
+struct check_info {
+    const char *name;
+    const char *family;
+    uint32_t traits;
+    enum reason slow; /* REASON_OK if the check has no speed */
+    const char *proves;
+};
+
+struct metric_info {
+    const char *name;
+    enum check check;
+    enum metric_kind kind;
+    const char *label;
+    const char *unit;
+};
+
+extern const struct check_info checks[CHECK_COUNT];
+extern const struct metric_info metrics[METRIC_COUNT];

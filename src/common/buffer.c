@@ -1,0 +1,36 @@
+#include "common/buffer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void buffer_add(struct buffer *buffer, const void *bytes, size_t size)
+{
+    if (buffer->failed || size == 0)
+        return;
+    if (size > buffer->capacity - buffer->size) {
+        const size_t capacity = 2 * (buffer->size + size);
+        char *data = buffer->fixed ? NULL : realloc(buffer->data, capacity);
+        if (data == NULL) {
+            buffer->failed = true;
+            return;
+        }
+        buffer->data = data;
+        buffer->capacity = capacity;
+    }
+    memcpy(buffer->data + buffer->size, bytes, size);
+    buffer->size += size;
+}
+
+void buffer_drop_front(struct buffer *buffer, size_t size)
+{
+    buffer->size -= size;
+    if (buffer->size > 0)
+        memmove(buffer->data, buffer->data + size, buffer->size);
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    if (!buffer->fixed)
+        free(buffer->data);
+    *buffer = (struct buffer){0};
+}

@@ -1,0 +1,17 @@
+/* A growing run of bytes. After a failed allocation it keeps what it had, and `failed` stays set. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct buffer {
+    char *data;
+    size_t size;
+    size_t capacity;
+    bool fixed; /* the caller's storage, which cannot grow */
+    bool failed;
+};
+
+void buffer_add(struct buffer *buffer, const void *bytes, size_t size);
+void buffer_drop_front(struct buffer *buffer, size_t size);
+void buffer_free(struct buffer *buffer);

@@ -1,0 +1,32 @@
+#include "common/build_info.h"
+
+#include <cublasLt.h>
+#include <cuda.h>
+#include <nccl.h>
+#include <stdlib.h>
+
+_Static_assert(CUDA_VERSION >= 12000 && CUDA_VERSION < 14000, "selftest builds with CUDA 12 or 13");
+
+#define QUOTED(text) #text
+#define DOTTED(major, minor, patch) QUOTED(major) "." QUOTED(minor) "." QUOTED(patch)
+
+const struct build_info build_info = {
+    .cuda = CUDA_VERSION,
+    .parts = {{"CUDA", "cuda", BUILD_CUDA},
+              {"NCCL", "nccl", DOTTED(NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH)},
+              {"cuBLASLt", "cublaslt", DOTTED(CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR, CUBLAS_VER_PATCH)}},
+    .oldest_driver = CUDA_VERSION >= 13000 ? 580 : 525,
+    .architectures = BUILD_ARCHITECTURES,
+};
+
+bool build_has_architecture(uint32_t architecture)
+{
+    for (const char *at = build_info.architectures; *at != '\0';) {
+        char *end;
+        const uint64_t built = strtoul(at, &end, 10);
+        if (built / 10 == architecture / 10 && built <= architecture)
+            return true;
+        at = end;
+    }
+    return false;
+}

@@ -1,0 +1,99 @@
+#include "common/link.h"
+
+#include "common/util.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { FRAME_MAGIC = 0x7453, FRAME_VERSION = 1 };
+
+struct header {
+    uint16_t magic;
+    uint8_t version;
+    uint8_t type;
+    uint32_t size;
+};
+
+static const uint32_t payload_bytes[] = {
+    [FRAME_STEP] = sizeof(struct step),
+    [FRAME_RECORD] = sizeof(struct record),
+    [FRAME_SURVEY] = sizeof(struct survey),
+    [FRAME_GROUP] = sizeof(struct group),
+};
+
+void link_send(struct link *link, enum frame_type type, const void *payload)
+{
+    const struct header header = {FRAME_MAGIC, FRAME_VERSION, (uint8_t)type, payload_bytes[type]};
+    buffer_add(&link->out, &header, sizeof header);
+    buffer_add(&link->out, payload, header.size);
+    link->broken |= link->out.failed;
+    link_flush(link);
+}
+
+void link_flush(struct link *link)
+{
+    while (link->out.size > 0 && !link->broken) {
+        const ssize_t sent = send(link->fd, link->out.data, link->out.size, MSG_NOSIGNAL);
+        if (sent >= 0)
+            buffer_drop_front(&link->out, (size_t)sent);
+        else if (errno == EAGAIN)
+            return;
+        else if (errno != EINTR)
+            link->out.size = 0; /* What the other end sent before it left is still to be read. */
+    }
+}
+
+/* Never reads past `size`, so that poll still reports the frames behind this one. */
+static bool fill(struct link *link, size_t size)
+{
+    while (link->in.size < size && !link->broken) {
+        char bytes[4096];
+        const ssize_t got = recv(link->fd, bytes, MIN(sizeof bytes, size - link->in.size), 0);
+        if (got > 0)
+            buffer_add(&link->in, bytes, (size_t)got);
+        else if (got < 0 && errno == EAGAIN)
+            return false;
+        link->broken = link->in.failed || got == 0 || (got < 0 && errno != EINTR);
+    }
+    return !link->broken;
+}
+
+static bool accept_payload(struct frame *frame)
+{
+    switch (frame->type) {
+    case FRAME_RECORD:
+        return record_accept(&frame->as.record);
+    case FRAME_SURVEY:
+        return survey_accept(&frame->as.survey);
+    default:
+        return true;
+    }
+}
+
+bool link_receive(struct link *link, struct frame *frame)
+{
+    struct header header;
+    if (!fill(link, sizeof header))
+        return false;
+    memcpy(&header, link->in.data, sizeof header);
+    link->broken = header.magic != FRAME_MAGIC || header.version != FRAME_VERSION || header.type == 0 ||
+                   header.type >= COUNT_OF(payload_bytes) || header.size != payload_bytes[header.type];
+    if (!fill(link, sizeof header + header.size))
+        return false;
+    frame->type = (enum frame_type)header.type;
+    memcpy(&frame->as, link->in.data + sizeof header, header.size);
+    link->in.size = 0;
+    link->broken = !accept_payload(frame);
+    return !link->broken;
+}
+
+void link_close(struct link *link)
+{
+    if (link->fd >= 0)
+        close(link->fd);
+    buffer_free(&link->in);
+    buffer_free(&link->out);
+    *link = (struct link){.fd = -1, .broken = true};
+}

@@ -1,0 +1,73 @@
+#include "common/protocol.h"
+
+#include <math.h>
+
+#define TERMINATE(array) ((array)[sizeof(array) - 1] = '\0')
+
+bool record_fail(struct record *record, enum reason reason, const char *format, ...)
+{
+    if (record_failed(record))
+        return false;
+    record->reason = reason;
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(record->detail, sizeof record->detail, format, arguments);
+    va_end(arguments);
+    return true;
+}
+
+bool record_failed(const struct record *record)
+{
+    return record->reason >= REASON_FIRST_FINDING;
+}
+
+bool record_stopped(const struct record *record)
+{
+    return record_failed(record) &&
+           (record->reason != REASON_WRONG_RESULT || (record->flags & RECORD_BROKE_OFF));
+}
+
+void record_measure(struct record *record, enum metric metric, double value)
+{
+    if (record->measure_count < RECORD_METRICS && isfinite((float)value) && value >= 0)
+        record->measures[record->measure_count++] = (struct measure){metric, (float)value};
+}
+
+bool record_value(const struct record *record, enum metric metric, double *value)
+{
+    for (uint32_t i = 0; i < record->measure_count; i++) {
+        if (record->measures[i].metric == metric) {
+            *value = record->measures[i].value;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool record_accept(struct record *record)
+{
+    TERMINATE(record->call);
+    TERMINATE(record->detail);
+    if (record->reason >= REASON_COUNT || record->measure_count > RECORD_METRICS)
+        return false;
+    for (uint32_t i = 0; i < record->measure_count; i++) {
+        const struct measure *measure = &record->measures[i];
+        if (measure->metric >= METRIC_COUNT || !isfinite(measure->value) || measure->value < 0)
+            return false;
+    }
+    return true;
+}
+
+bool survey_accept(struct survey *survey)
+{
+    TERMINATE(survey->driver);
+    TERMINATE(survey->unseen);
+    for (uint32_t i = 0; i < RANK_LIMIT; i++) {
+        struct gpu_info *gpu = &survey->gpus[i];
+        TERMINATE(gpu->uuid);
+        TERMINATE(gpu->pci);
+        TERMINATE(gpu->model);
+        TERMINATE(gpu->serial);
+    }
+    return survey->gpu_count <= RANK_LIMIT;
+}

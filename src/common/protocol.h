@@ -1,0 +1,117 @@
+/* What supervisors and workers say to each other. The structures travel as they are, little-endian and
+ * without padding; both ends are the same build. */
+#pragma once
+
+#include "common/battery.h"
+#include "common/text.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    RANK_LIMIT = 64, /* on one node; also the most GPUs */
+    GROUP_ID_BYTES = 128,
+    HOST_BYTES = 72,
+    CALL_BYTES = 48,
+    DETAIL_BYTES = 384,
+    RECORD_METRICS = 8,
+};
+
+/* A worker is started as `WORKER_NAME WORKER_FLAG`, with its log on 1 and 2 and these beside them. */
+#define WORKER_NAME "selftest-worker"
+#define WORKER_FLAG "--internal-worker"
+enum { WORKER_LINK_FD = 3, WORKER_PROGRESS_FD = 4 };
+
+enum gpu_flag { GPU_MIG = 1 << 0, GPU_VIRTUAL = 1 << 1, GPU_INTEGRATED = 1 << 2, GPU_HELD_KNOWN = 1 << 3 };
+
+struct gpu_info {
+    char uuid[48];
+    char pci[24];
+    char model[64];
+    char serial[32];
+    uint64_t memory_bytes;
+    uint64_t held_bytes; /* by others, before we opened a context; see GPU_HELD_KNOWN */
+    uint32_t holder_pid; /* who holds the most, or 0 */
+    uint32_t index;      /* as nvidia-smi counts */
+    uint32_t architecture;
+    uint32_t multiprocessors;
+    uint32_t peak_memory_gbps; /* from clock and bus width, or 0 */
+    uint32_t flags;
+};
+
+/* The first worker's answer to the survey step, ahead of its record. */
+struct survey {
+    char driver[32];
+    char unseen[160]; /* PCI addresses of NVIDIA GPUs on the bus that CUDA does not show */
+    uint32_t cuda;
+    uint32_t gpu_count;
+    struct gpu_info gpus[RANK_LIMIT];
+};
+
+enum effort { EFFORT_LEAST, EFFORT_NORMAL, EFFORT_LONG, EFFORT_COUNT };
+enum drill { DRILL_NONE, DRILL_WRONG, DRILL_SLOW, DRILL_HANG, DRILL_CRASH, DRILL_COUNT };
+
+enum step_flag {
+    STEP_SURVEY = 1 << 0,    /* list the GPUs; the step has none of its own */
+    STEP_SHARED = 1 << 1,    /* keep to a small footprint, and do not judge occupancy */
+    STEP_REHEARSAL = 1 << 2, /* pose as a host of its own, so that NCCL accepts ranks on one GPU */
+};
+
+/* A worker keeps its communicator for as long as the serial stays the same. Rank 0 starts each step by
+ * sending the group up, with a new id for a new serial, and only then do the other ranks get theirs. */
+struct group {
+    uint32_t serial; /* 0 for a local check */
+    uint32_t size;
+    uint32_t rank;
+    uint32_t message_bytes; /* the planner sets it, since all ranks must agree whatever their GPUs */
+    uint8_t id[GROUP_ID_BYTES];
+};
+
+struct step {
+    uint64_t seed;
+    uint32_t check;
+    uint32_t flags;
+    uint32_t effort;
+    uint32_t limit_ms; /* a local check adds no repetition after this long */
+    uint32_t drill;
+    uint32_t drill_percent;
+    struct group group;
+    struct gpu_info gpu;
+};
+
+struct measure {
+    uint32_t metric;
+    float value;
+};
+
+enum record_flag {
+    /* Seen inside a collective, where every rank sees the same: it proves nothing about this one. */
+    RECORD_COLLECTIVE = 1 << 0,
+    RECORD_BROKE_OFF = 1 << 1, /* a vendor call failed after the cause that the record keeps */
+};
+
+/* One rank's answer to one step. All zeros means "not run". */
+struct record {
+    uint32_t reason;
+    uint32_t flags;
+    int32_t code; /* the vendor's, if `call` returned one */
+    uint32_t elapsed_ms;
+    uint32_t measure_count;
+    struct measure measures[RECORD_METRICS];
+    char call[CALL_BYTES];
+    char detail[DETAIL_BYTES];
+};
+
+/* Keeps the first cause: returns false, and changes nothing, if the record already holds a failure. */
+PRINTF_LIKE(3, 4) bool record_fail(struct record *record, enum reason reason, const char *format, ...);
+bool record_failed(const struct record *record);
+
+/* Whether the step broke off, which leaves its worker unfit for more. A wrong result alone does not. */
+bool record_stopped(const struct record *record);
+
+void record_measure(struct record *record, enum metric metric, double value);
+bool record_value(const struct record *record, enum metric metric, double *value);
+
+/* These check a received structure's ranges and terminate its strings. */
+bool record_accept(struct record *record);
+bool survey_accept(struct survey *survey);

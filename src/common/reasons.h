@@ -1,0 +1,96 @@
+/* The tables of statuses and reasons. Their names and exit codes are interface: add, never change. */
+#pragma once
+
+#include <stdint.h>
+
+/* X(ID, name, exit code), in the order in which findings lead the line. */
+#define STATUSES(X) \
+    X(INTERRUPTED, "interrupted", 128) \
+    X(USAGE, "usage", 2) \
+    X(FAULT, "fault", 12) \
+    X(REBOOT, "reboot", 13) \
+    X(HANG, "hang", 15) \
+    X(SETUP, "setup", 10) \
+    X(BUSY, "busy", 11) \
+    X(SLOW, "slow", 14) \
+    X(ERROR, "error", 1) \
+    X(NETWORK, "network", 16) \
+    X(SUSPECT, "suspect", 18) \
+    X(PEER, "peer", 17) \
+    X(INCOMPLETE, "incomplete", 19) \
+    X(WARN, "warn", 0) \
+    X(PASS, "pass", 0)
+
+/* X(ID, name, status, remedy). Within one status, an earlier reason leads the line. */
+#define REASONS(X) \
+    X(NOT_RUN, "not_run", INCOMPLETE, "") \
+    X(OK, "ok", PASS, "") \
+    X(SKIPPED, "skipped", PASS, "") \
+    X(INTERRUPTED, "interrupted", INTERRUPTED, "run it again") \
+    X(BAD_USAGE, "bad_usage", USAGE, "correct the option; see selftest --help") \
+    X(INTERNAL_ERROR, "internal_error", ERROR, "check the limits on processes, files and memory") \
+    X(REPORT_FAILED, "report_failed", ERROR, "check the file system that holds the report") \
+    X(NO_GLIBC, "no_glibc", SETUP, "use an image with a newer glibc, or build on an older one") \
+    X(NO_DRIVER, "no_driver", SETUP, "install the NVIDIA driver, or start the container with its GPUs") \
+    X(STUB_DRIVER, "stub_driver", SETUP, "take the toolkit's stubs folder off the library path") \
+    X(DRIVER_MISMATCH, "driver_mismatch", SETUP, \
+      "use the library that matches the kernel module; reboot after a driver upgrade") \
+    X(DRIVER_TOO_OLD, "driver_too_old", SETUP, "upgrade the driver, or build with an older CUDA") \
+    X(GPU_UNSUPPORTED, "gpu_unsupported", SETUP, \
+      "rebuild with CUDA_HOME and NCCL_HOME set to a toolkit that has code for this GPU") \
+    X(NO_GPU, "no_gpu", SETUP, "load the nvidia kernel module and make the GPUs visible to this process") \
+    X(FABRIC_NOT_READY, "fabric_not_ready", SETUP, "start nvidia-fabricmanager, in the driver's version") \
+    X(DRIVER_ERROR, "driver_error", SETUP, "check /dev/nvidia*, the nvidia-uvm module and the kernel log") \
+    X(GPU_OCCUPIED, "gpu_occupied", BUSY, "stop what holds the GPU, or pass --shared") \
+    X(GPU_OUT_OF_MEMORY, "gpu_out_of_memory", BUSY, "free GPU memory; NCCL needs about 1 GiB to start") \
+    X(GPU_MISSING, "gpu_missing", FAULT, \
+      "look for the GPU in lspci and the kernel log; power-cycle the node") \
+    X(ECC_ERROR, "ecc_error", FAULT, "drain the node and reset the GPU; replace it if this recurs") \
+    X(WRONG_RESULT, "wrong_result", FAULT, "drain the node and replace the GPU; --seed repeats the data") \
+    X(WORKER_DIED, "worker_died", FAULT, "drain the node; look for an Xid or an OOM kill in the kernel log") \
+    X(CUDA_ERROR, "cuda_error", FAULT, "drain the node; look for an Xid in the kernel log") \
+    X(CUBLAS_ERROR, "cublas_error", FAULT, "drain the node; look for an Xid in the kernel log") \
+    X(NCCL_ERROR, "nccl_error", FAULT, "run with -v for NCCL's log; check /dev/shm and NCCL_* settings") \
+    X(WORKER_STUCK, "worker_stuck", HANG, "drain and reboot the node: a process is stuck in the kernel") \
+    X(CALL_STUCK, "call_stuck", HANG, "drain the node, then reset the GPU or reboot") \
+    X(GEMM_SLOW, "gemm_slow", SLOW, "check cooling, power limit and clocks, then replace the GPU") \
+    X(MEMORY_SLOW, "memory_slow", SLOW, "check cooling and the memory clock, then replace the GPU") \
+    X(ALLREDUCE_SLOW, "allreduce_slow", SLOW, "check NVLink, PCIe ACS, the network and NCCL_* settings") \
+    X(PCIE_SLOW, "pcie_slow", SLOW, "check the link's width and generation; reseat the card") \
+    X(LAUNCH_SLOW, "launch_slow", SLOW, "check the host's CPU load and power settings") \
+    X(BELOW_MIN, "below_min", SLOW, "compare the figure with the --min that was given") \
+    X(LINK_BAD, "link_bad", NETWORK, "check the cables, switches and filters between the two ends") \
+    X(UNATTRIBUTED, "unattributed", SUSPECT, "test the suspects beside others that are known to be good") \
+    X(BUDGET_EXCEEDED, "budget_exceeded", INCOMPLETE, "raise --budget") \
+    X(NOT_TESTED, "not_tested", INCOMPLETE, "ask only for what applies to this node")
+
+enum status {
+#define X(id, ...) STATUS_##id,
+    STATUSES(X)
+#undef X
+        STATUS_COUNT
+};
+
+enum reason {
+#define X(id, ...) REASON_##id,
+    REASONS(X)
+#undef X
+        REASON_COUNT
+};
+
+/* The reasons before this one are outcomes of a step, never findings. */
+#define REASON_FIRST_FINDING REASON_INTERRUPTED
+
+struct status_info {
+    const char *name;
+    int32_t exit_code;
+};
+
+struct reason_info {
+    const char *name;
+    enum status status;
+    const char *remedy;
+};
+
+extern const struct status_info statuses[STATUS_COUNT];
+extern const struct reason_info reasons[REASON_COUNT];

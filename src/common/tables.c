@@ -1,0 +1,18 @@
+#include "common/battery.h"
+#include "common/reasons.h"
+
+#define X(id, name, exit_code) {name, exit_code},
+const struct status_info statuses[STATUS_COUNT] = {STATUSES(X)};
+#undef X
+
+#define X(id, name, status, remedy) {name, STATUS_##status, remedy},
+const struct reason_info reasons[REASON_COUNT] = {REASONS(X)};
+#undef X
+
+#define X(id, name, family, traits, slow, proves) {#name, family, traits, REASON_##slow, proves},
+const struct check_info checks[CHECK_COUNT] = {CHECKS(X)};
+#undef X
+
+#define X(id, name, check, kind, label, unit) {name, CHECK_##check, KIND_##kind, label, unit},
+const struct metric_info metrics[METRIC_COUNT] = {METRICS(X)};
+#undef X

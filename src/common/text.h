@@ -1,0 +1,32 @@
+/* Bounded strings. Everything here cuts what does not fit and always terminates. */
+#pragma once
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#define TEXT_SET(array, ...) text_format(array, sizeof(array), __VA_ARGS__)
+#define TEXT_ADD(array, ...) text_append(array, sizeof(array), __VA_ARGS__)
+
+PRINTF_LIKE(3, 0) void text_vformat(char *out, size_t size, const char *format, va_list arguments);
+PRINTF_LIKE(3, 4) void text_format(char *out, size_t size, const char *format, ...);
+PRINTF_LIKE(3, 4) void text_append(char *out, size_t size, const char *format, ...);
+
+/* Removes white space from both ends, in place. */
+char *text_trim(char *text);
+
+bool text_starts_with(const char *text, const char *prefix);
+
+/* Reads the start of a file. A file that cannot be read gives "" and false. */
+bool text_read_file(const char *path, char *out, size_t size);
+
+/* Decodes the character at *text and steps over it. A byte that is not valid UTF-8 gives U+FFFD. */
+uint32_t text_next_character(const char **text);
+
+/* Whether a character could move the cursor, end the line or reorder text on a terminal. */
+bool text_is_control(uint32_t character);
+
+/* Copies text for a terminal, with '?' for control characters and invalid bytes. */
+void text_printable(char *out, size_t size, const char *text);

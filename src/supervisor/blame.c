@@ -1,0 +1,163 @@
+#include "supervisor/blame.h"
+
+#include "supervisor/inquiry.h"
+
+struct blame {
+    const struct scope *scope;
+    struct buffer *charges;
+    bool placed; /* some unit or link has been charged */
+};
+
+static void add(struct blame *blame, struct charge charge)
+{
+    blame->placed |= charge.unit != NO_UNIT && !charge.advisory;
+    buffer_add(blame->charges, &charge, sizeof charge);
+}
+
+PRINTF_LIKE(5, 6)
+static struct charge new_charge(int32_t unit, enum check check, enum reason reason,
+                                const struct entry *evidence, const char *format, ...)
+{
+    struct charge charge = {unit, NO_RANK, check, .record = {.reason = reason}};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(charge.record.detail, sizeof charge.record.detail, format, arguments);
+    va_end(arguments);
+    if (evidence != NULL) {
+        TEXT_ADD(charge.record.detail, ": %s", evidence->record.detail);
+        TEXT_SET(charge.record.call, "%s", evidence->record.call);
+        charge.record.code = evidence->record.code;
+    }
+    return charge;
+}
+
+static void charge_own_failures(struct blame *blame)
+{
+    const struct ledger *ledger = &blame->scope->ledger;
+    for (const struct entry *entry = ledger->entries; entry < ledger->entries + ledger->entry_count;
+         entry++) {
+        if (ledger_is_own_failure(entry))
+            add(blame, (struct charge){scope_unit_of(blame->scope, entry->job.rank), entry->job.rank,
+                                       (enum check)entry->job.check, .record = entry->record});
+    }
+}
+
+static void charge_slow_unit(struct blame *blame, const struct inquiry *inquiry, int32_t unit)
+{
+    const double rate = inquiry->standings[unit].rate;
+    const double ratio = inquiry_ratio(inquiry, unit, rate);
+    char figure[64];
+    speed_format(figure, sizeof figure, inquiry->metric, rate);
+    struct charge charge =
+        new_charge(unit, inquiry->check, checks[inquiry->check].slow, NULL,
+                   "%s at best with any partner, %.0f%% of the others'", figure, 100 * ratio);
+    charge.advisory = speed_level(ratio) == LAG_WARN;
+    if (speed_level(ratio) != LAG_NONE)
+        add(blame, charge);
+}
+
+/* A unit that lags, but could not be tested further, is no suspect: the check is then incomplete. */
+static void charge_unit(struct blame *blame, const struct inquiry *inquiry, int32_t unit, bool any_good)
+{
+    const struct standing *standing = &inquiry->standings[unit];
+    const char *name = checks[inquiry->check].name;
+    if (inquiry_is_about_speed(inquiry)) {
+        if (inquiry_is_guilty(inquiry, unit))
+            charge_slow_unit(blame, inquiry, unit);
+    } else if (inquiry_is_guilty(inquiry, unit)) {
+        add(blame, new_charge(unit, inquiry->check, (enum reason)standing->evidence->record.reason,
+                              standing->evidence, "%s fails with each of %u partners that pass with others",
+                              name, standing->good_partners));
+    } else if (any_good && standing->counts && standing->failed && !standing->good) {
+        add(blame, new_charge(unit, inquiry->check, REASON_UNATTRIBUTED, standing->evidence,
+                              "%s failed in a pair with it, and the retests did not finish", name));
+    }
+}
+
+static void charge_link(struct blame *blame, const struct inquiry *inquiry, const struct pair *pair)
+{
+    const enum link_state state = inquiry_link(inquiry, pair);
+    const char *name = checks[inquiry->check].name;
+    const char *a = blame->scope->units[pair->units[0]].name;
+    const char *b = blame->scope->units[pair->units[1]].name;
+    struct charge charge;
+    if (state == LINK_FINE || (state != LINK_BAD && inquiry_is_about_speed(inquiry)))
+        return;
+    if (inquiry_is_about_speed(inquiry))
+        charge = new_charge(
+            NO_UNIT, inquiry->check, REASON_LINK_BAD, NULL,
+            "%s between %s and %s runs at %.0f%% of the others' speed, though both do well with others", name,
+            a, b, 100 * inquiry_ratio(inquiry, pair->units[0], pair->rate));
+    else if (state == LINK_BAD)
+        charge = new_charge(NO_UNIT, inquiry->check, REASON_LINK_BAD, pair->evidence,
+                            "%s fails between %s and %s, though both pass with others", name, a, b);
+    else
+        charge = new_charge(NO_UNIT, inquiry->check, REASON_UNATTRIBUTED, pair->evidence,
+                            "%s failed once between %s and %s, and was not seen to fail again", name, a, b);
+    for (uint32_t end = 0; end < 2; end++) {
+        charge.unit = pair->units[end];
+        add(blame, charge);
+    }
+}
+
+static void list_units(const struct scope *scope, char *out, size_t size)
+{
+    if (scope->unit_count == 2)
+        text_format(out, size, "%s and %s", scope->units[0].name, scope->units[1].name);
+    else
+        text_format(out, size, "all %u from %s to %s", scope->unit_count, scope->units[0].name,
+                    scope->units[scope->unit_count - 1].name);
+}
+
+/* No clean retest erases a failure. */
+static void charge_unplaced_failure(struct blame *blame)
+{
+    const struct ledger *ledger = &blame->scope->ledger;
+    for (uint32_t i = 0; i < ledger->trial_count && !blame->placed; i++) {
+        const struct outcome outcome = ledger_outcome(ledger, &ledger->trials[i]);
+        if (outcome.kind != OUTCOME_GROUP_FAILED)
+            continue;
+        char suspects[DETAIL_BYTES];
+        const enum check check = ledger->trials[i].check;
+        list_units(blame->scope, suspects, sizeof suspects);
+        add(blame, new_charge(NO_UNIT, check, REASON_UNATTRIBUTED, outcome.evidence,
+                              "%s failed with %s, and the evidence cannot tell where; suspects are %s",
+                              checks[check].name, reasons[outcome.evidence->record.reason].name, suspects));
+        return;
+    }
+}
+
+static void charge_unplaced_lags(struct blame *blame)
+{
+    for (enum check check = 0; check < CHECK_COUNT && !blame->placed; check++) {
+        const struct trial *confirmation =
+            ledger_find(&blame->scope->ledger, check, PURPOSE_CONFIRM, NO_RANK);
+        if (confirmation == NULL ||
+            ledger_outcome(&blame->scope->ledger, confirmation).kind != OUTCOME_PASSED)
+            continue;
+        const struct lag lag = scope_lag(blame->scope, check);
+        struct charge charge = new_charge(NO_UNIT, check, lag.reason, NULL, "%s", lag.text);
+        charge.advisory = lag.level == LAG_WARN;
+        if (lag.level != LAG_NONE)
+            add(blame, charge);
+    }
+}
+
+void blame_scope(const struct scope *scope, struct buffer *charges)
+{
+    struct blame blame = {scope, charges, false};
+    struct inquiry inquiry;
+    if (inquiry_open(&inquiry, scope)) {
+        bool any_good = false;
+        for (uint32_t unit = 0; unit < scope->unit_count; unit++)
+            any_good |= inquiry.standings[unit].good;
+        for (uint32_t unit = 0; unit < scope->unit_count; unit++)
+            charge_unit(&blame, &inquiry, (int32_t)unit, any_good);
+        for (uint32_t i = 0; i < inquiry.pair_count; i++)
+            charge_link(&blame, &inquiry, &inquiry.pairs[i]);
+        inquiry_close(&inquiry);
+    }
+    charge_own_failures(&blame);
+    charge_unplaced_failure(&blame);
+    charge_unplaced_lags(&blame);
+}

@@ -1,0 +1,73 @@
+#include "supervisor/coverage.h"
+
+const char *const state_names[STATE_COUNT] = {
+    [STATE_SKIP] = "skip",       [STATE_PASS] = "pass", [STATE_WARN] = "warn",
+    [STATE_NOT_RUN] = "not_run", [STATE_FAIL] = "fail",
+};
+
+static const struct coverage not_run = {STATE_NOT_RUN, NULL};
+
+static struct coverage of_record(const struct record *record)
+{
+    if (record->reason == REASON_SKIPPED)
+        return (struct coverage){STATE_SKIP, record->detail};
+    return record->reason == REASON_NOT_RUN ? not_run : (struct coverage){STATE_PASS, NULL};
+}
+
+/* The rank's latest record in a trial of the whole group, or of itself. */
+static const struct record *find_record(const struct ledger *ledger, int32_t rank, enum check check)
+{
+    for (const struct trial *trial = ledger->trials + ledger->trial_count; trial > ledger->trials;) {
+        trial--;
+        if (trial->check != check || (trial->purpose != PURPOSE_FIRST && trial->purpose != PURPOSE_CONFIRM))
+            continue;
+        for (uint32_t i = 0; i < trial->count; i++) {
+            if (ledger->entries[trial->first + i].job.rank == rank)
+                return &ledger->entries[trial->first + i].record;
+        }
+    }
+    return NULL;
+}
+
+struct coverage coverage_of_rank(const struct run *run, uint32_t rank, enum check check)
+{
+    const struct node *node = &run->node;
+    if (!options_choose(&run->options, check))
+        return (struct coverage){STATE_SKIP, "it was not chosen"};
+    const char *why_skipped = node->rank_count > 0 ? scope_skip_reason(check, node->rank_count) : NULL;
+    if (why_skipped != NULL)
+        return (struct coverage){STATE_SKIP, why_skipped};
+    const struct record *record = find_record(&node->ledger, (int32_t)rank, check);
+    for (uint32_t i = run->local_groups.count; record == NULL && i-- > 0;)
+        record = find_record(&run->local_groups.scopes[i].ledger, (int32_t)rank, check);
+    return record != NULL ? of_record(record) : not_run;
+}
+
+struct coverage coverage_of_node(const struct run *run, enum check check)
+{
+    const struct ledger *ledger = &run->node.ledger;
+    struct coverage coverage = coverage_of_rank(run, 0, check);
+    for (uint32_t rank = 1; rank < run->node.rank_count; rank++) {
+        const struct coverage other = coverage_of_rank(run, rank, check);
+        coverage = other.state > coverage.state ? other : coverage;
+    }
+    /* The note that cuts a run short names the check that was under way. */
+    const struct trial *note = ledger_find(ledger, check, PURPOSE_NOTE, NO_RANK);
+    const uint32_t noted = note != NULL ? ledger->entries[note->first].record.reason : REASON_OK;
+    return noted == REASON_BUDGET_EXCEEDED || noted == REASON_NOT_RUN ? not_run : coverage;
+}
+
+double coverage_value(const struct run *run, enum metric metric)
+{
+    double worst = -1;
+    double value;
+    for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
+        if (node_value(&run->node, rank, metric, &value))
+            ledger_keep_worst(metric, value, &worst);
+    }
+    for (uint32_t i = 0; i < run->local_groups.count; i++) {
+        if (scope_value(&run->local_groups.scopes[i], metric, &value))
+            ledger_keep_worst(metric, value, &worst);
+    }
+    return worst;
+}

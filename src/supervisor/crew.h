@@ -1,0 +1,10 @@
+/* This node's workers, as the ranks of a round. */
+#pragma once
+
+#include "supervisor/round.h"
+
+extern const struct ranks crew_ranks;
+
+/* Kills every worker and waits for them, while the budget allows. Killing skips the libraries' slow
+ * tear-down; the driver frees everything either way. */
+void crew_dismiss(struct run *run);

@@ -1,0 +1,56 @@
+/* What the pair trials of one check say about each unit.
+ *
+ * In a collective every rank sees the same wrong sum, hang or slowness, so seeing it proves nothing. A unit
+ * is good once any pair with it does well. It is guilty once it has done badly with two different good ones.
+ * A pair of good units that does badly twice has a bad link. */
+#pragma once
+
+#include "supervisor/scope.h"
+
+struct pair {
+    int32_t units[2]; /* ascending */
+    uint32_t passes;
+    uint32_t failures;
+    bool retested;
+    double rate; /* the best, in an inquiry into speed */
+    const struct entry *evidence;
+};
+
+struct standing {
+    bool counts; /* takes part: it has no failure of its own, and in a speed inquiry it is like the others */
+    bool good;
+    bool failed;            /* in some pair */
+    uint32_t good_partners; /* with which it did badly */
+    bool retested;
+    int32_t partner;              /* one of those */
+    const struct entry *evidence; /* from a trial with one of those */
+    double rate;                  /* the best of its pairs */
+};
+
+struct inquiry {
+    const struct scope *scope;
+    enum check check;
+    enum metric metric; /* METRIC_COUNT in an inquiry into a fault */
+    uint32_t rounds;
+    struct pair *pairs; /* sorted */
+    uint32_t pair_count;
+    struct standing *standings;
+    uint32_t counted;
+    double *rates; /* of the units that have one, sorted */
+    uint32_t rate_count;
+};
+
+/* Opens the inquiry that the scope's records call for: into the first fault, else into speed. False if they
+ * call for none, or if memory ran out, in which case the ledger's failure stands unexplained. */
+bool inquiry_open(struct inquiry *inquiry, const struct scope *scope);
+void inquiry_close(struct inquiry *inquiry);
+
+bool inquiry_is_about_speed(const struct inquiry *inquiry);
+const struct pair *inquiry_pair(const struct inquiry *inquiry, int32_t unit_a, int32_t unit_b);
+bool inquiry_is_guilty(const struct inquiry *inquiry, int32_t unit);
+
+/* A rate over the upper median of the units' rates, leaving out `unit`'s own. */
+double inquiry_ratio(const struct inquiry *inquiry, int32_t unit, double rate);
+
+enum link_state { LINK_FINE, LINK_IN_DOUBT, LINK_FLAKY, LINK_BAD };
+enum link_state inquiry_link(const struct inquiry *inquiry, const struct pair *pair);

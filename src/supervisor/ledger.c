@@ -1,0 +1,105 @@
+#include "supervisor/ledger.h"
+
+const char *const purpose_names[PURPOSE_COUNT] = {
+    [PURPOSE_SURVEY] = "survey",   [PURPOSE_FIRST] = "first",   [PURPOSE_CONFIRM] = "confirm",
+    [PURPOSE_PAIRING] = "pairing", [PURPOSE_RETEST] = "retest", [PURPOSE_NOTE] = "note",
+};
+
+void ledger_add_trial(struct ledger *ledger, enum check check, enum purpose purpose, int32_t unit_a,
+                      int32_t unit_b)
+{
+    const struct trial trial = {check, purpose, ledger->round, {unit_a, unit_b}, ledger->entry_count, 0};
+    if (ledger->failed)
+        return;
+    buffer_add(&ledger->trial_storage, &trial, sizeof trial);
+    ledger->failed = ledger->trial_storage.failed;
+    ledger->trials = (struct trial *)ledger->trial_storage.data;
+    ledger->trial_count += !ledger->failed;
+}
+
+static void add_entry(struct ledger *ledger, const struct entry *entry)
+{
+    if (ledger->failed)
+        return;
+    buffer_add(&ledger->entry_storage, entry, sizeof *entry);
+    ledger->failed = ledger->entry_storage.failed;
+    ledger->entries = (struct entry *)ledger->entry_storage.data;
+    ledger->entry_count += !ledger->failed;
+    ledger->trials[ledger->trial_count - 1].count += !ledger->failed;
+}
+
+void ledger_add_job(struct ledger *ledger, struct job job)
+{
+    add_entry(ledger, &(struct entry){.job = job});
+}
+
+void ledger_add_note(struct ledger *ledger, enum check check, int32_t rank, const struct record *record)
+{
+    ledger_add_trial(ledger, check, PURPOSE_NOTE, NO_UNIT, NO_UNIT);
+    add_entry(ledger, &(struct entry){{.rank = rank, .check = check}, ENTRY_ANSWERED, .record = *record});
+}
+
+void ledger_free(struct ledger *ledger)
+{
+    buffer_free(&ledger->trial_storage);
+    buffer_free(&ledger->entry_storage);
+    *ledger = (struct ledger){0};
+}
+
+const struct trial *ledger_find(const struct ledger *ledger, enum check check, enum purpose purpose,
+                                int32_t rank)
+{
+    for (uint32_t i = ledger->trial_count; i-- > 0;) {
+        const struct trial *trial = &ledger->trials[i];
+        if (trial->check == check && trial->purpose == purpose && trial->count > 0 &&
+            (rank == NO_RANK || ledger->entries[trial->first].job.rank == rank))
+            return trial;
+    }
+    return NULL;
+}
+
+bool ledger_is_own_failure(const struct entry *entry)
+{
+    return record_failed(&entry->record) &&
+           (entry->job.size < 2 || !(entry->record.flags & RECORD_COLLECTIVE));
+}
+
+struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *trial)
+{
+    struct outcome outcome = {OUTCOME_SKIPPED, NULL};
+    const struct entry *seen = NULL;
+    for (uint32_t i = 0; i < trial->count; i++) {
+        const struct entry *entry = &ledger->entries[trial->first + i];
+        if (ledger_is_own_failure(entry))
+            return (struct outcome){OUTCOME_FAILED, entry};
+        /* The first to fail is the nearest to the cause. */
+        if (record_failed(&entry->record) && (seen == NULL || entry->answered_ms < seen->answered_ms))
+            seen = entry;
+        else if (entry->record.reason == REASON_NOT_RUN)
+            outcome.kind = OUTCOME_UNFINISHED;
+        else if (entry->record.reason == REASON_OK && outcome.kind == OUTCOME_SKIPPED)
+            outcome.kind = OUTCOME_PASSED;
+    }
+    return seen != NULL ? (struct outcome){OUTCOME_GROUP_FAILED, seen} : outcome;
+}
+
+void ledger_keep_worst(enum metric metric, double value, double *worst)
+{
+    if (*worst < 0 || (metrics[metric].kind == KIND_COST ? value > *worst : value < *worst))
+        *worst = value;
+}
+
+bool ledger_value(const struct ledger *ledger, const struct trial *trial, enum metric metric, double *value)
+{
+    double worst = -1;
+    if (trial == NULL || ledger_outcome(ledger, trial).kind != OUTCOME_PASSED)
+        return false;
+    for (uint32_t i = 0; i < trial->count; i++) {
+        double figure;
+        if (record_value(&ledger->entries[trial->first + i].record, metric, &figure))
+            ledger_keep_worst(metric, figure, &worst);
+    }
+    if (worst >= 0)
+        *value = worst;
+    return worst >= 0;
+}

@@ -1,0 +1,97 @@
+/* Everything that was planned and what came of it. Planners only append; the verdict only reads. */
+#pragma once
+
+#include "common/buffer.h"
+#include "supervisor/worker.h"
+
+enum { NO_RANK = -1, NO_UNIT = -1 };
+
+enum purpose {
+    PURPOSE_SURVEY,
+    PURPOSE_FIRST,   /* the check as the battery has it */
+    PURPOSE_CONFIRM, /* a longer second measurement of what seemed slow */
+    PURPOSE_PAIRING, /* two units, to compare them with other pairs or to search for a fault */
+    PURPOSE_RETEST,  /* two units, chosen because of an earlier result */
+    PURPOSE_NOTE,    /* no step: something that the supervisor found itself */
+    PURPOSE_COUNT
+};
+
+extern const char *const purpose_names[PURPOSE_COUNT];
+
+/* One rank's step, before its node adds the GPU, the drill and the group's id. */
+struct job {
+    uint64_t seed;
+    int32_t rank;
+    uint32_t check;
+    uint32_t flags;
+    uint32_t effort;
+    uint32_t limit_ms;
+    struct patience patience;
+    uint32_t serial; /* these four as in struct group */
+    uint32_t size;
+    uint32_t position;
+    uint32_t message_bytes;
+    uint32_t unused;
+};
+
+struct entry {
+    struct job job;
+    enum { ENTRY_PLANNED, ENTRY_STARTED, ENTRY_CANCELLED, ENTRY_ANSWERED } state;
+    int64_t answered_ms;
+    struct record record;
+};
+
+/* Entries that pass or fail together: one GPU's local step, or a group's. A group's entries are adjacent,
+ * in the order of their positions. */
+struct trial {
+    enum check check;
+    enum purpose purpose;
+    uint32_t round;
+    int32_t units[2]; /* of a pair */
+    uint32_t first;
+    uint32_t count;
+};
+
+struct ledger {
+    struct trial *trials;
+    struct entry *entries;
+    uint32_t trial_count;
+    uint32_t entry_count;
+    uint32_t round; /* the one being planned or run */
+    bool failed;    /* memory ran out, so something is missing */
+    struct buffer trial_storage;
+    struct buffer entry_storage;
+};
+
+/* Adding moves the arrays. Jobs go to the trial added last. */
+void ledger_add_trial(struct ledger *ledger, enum check check, enum purpose purpose, int32_t unit_a,
+                      int32_t unit_b);
+void ledger_add_job(struct ledger *ledger, struct job job);
+void ledger_add_note(struct ledger *ledger, enum check check, int32_t rank, const struct record *record);
+void ledger_free(struct ledger *ledger);
+
+/* The latest trial of this check and purpose that begins with `rank`, or with anyone for NO_RANK. */
+const struct trial *ledger_find(const struct ledger *ledger, enum check check, enum purpose purpose,
+                                int32_t rank);
+
+struct outcome {
+    enum {
+        OUTCOME_UNFINISHED,
+        OUTCOME_PASSED,
+        OUTCOME_SKIPPED,
+        OUTCOME_FAILED,       /* `evidence` is a rank's own failure */
+        OUTCOME_GROUP_FAILED, /* `evidence` is what the ranks saw together */
+    } kind;
+    const struct entry *evidence;
+};
+
+struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *trial);
+
+/* Whether the entry failed in a way that points at its own rank. */
+bool ledger_is_own_failure(const struct entry *entry);
+
+/* The figure of the trial's worst rank. */
+bool ledger_value(const struct ledger *ledger, const struct trial *trial, enum metric metric, double *value);
+
+/* Keeps the worse of two figures in *worst, which is negative until there is one. */
+void ledger_keep_worst(enum metric metric, double value, double *worst);

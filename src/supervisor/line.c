@@ -1,0 +1,90 @@
+#include "supervisor/line.h"
+
+#include "common/util.h"
+#include "supervisor/json.h"
+
+/* Escapes can make a text six times as long. These keep room for the first finding, whatever it holds. */
+enum { DETAIL_LIMIT = 640, NAME_LIMIT = 128, TAIL_BYTES = 40 };
+
+static void add_identity(struct buffer *out, const struct run *run)
+{
+    const struct node *node = &run->node;
+    json_cut_string(out, "host", node->host, NAME_LIMIT);
+    json_integer(out, "node", 0);
+    json_integer(out, "nodes", 1);
+    json_integer(out, "gpus", node->gpu_count);
+    json_cut_string(out, "model", node->gpu_count > 0 ? node->gpus[0]->model : "", NAME_LIMIT);
+    json_cut_string(out, "driver", node->survey.driver, NAME_LIMIT);
+}
+
+void line_add_summary(struct buffer *out, const struct run *run, const struct verdict *verdict)
+{
+    const struct options *options = &run->options;
+    json_integer(out, "selftest", FORMAT_VERSION);
+    json_string(out, "status", statuses[verdict->status].name);
+    json_string(out, "reason", reasons[verdict->lead.reason].name);
+    json_integer(out, "exit", verdict->exit_code);
+    json_cut_string(out, "detail", verdict->lead.detail, DETAIL_LIMIT);
+    json_string(out, "remedy", reasons[verdict->lead.reason].remedy);
+    add_identity(out, run);
+    json_integer(out, "elapsed_ms", clock_ms() - run->started_ms);
+    json_integer(out, "budget_ms", options->budget_ms);
+    if (options->drill_count > 0)
+        json_true(out, "drill");
+    if (options->rehearse > 0)
+        json_true(out, "rehearsal");
+    json_open(out, "checks", '{');
+    for (enum check check = 0; check < CHECK_COUNT; check++)
+        json_string(out, checks[check].name, state_names[verdict->checks[check].state]);
+    json_close(out, '}');
+    json_open(out, "metrics", '{');
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        if (verdict->metrics[metric] >= 0)
+            json_figure(out, metrics[metric].name, verdict->metrics[metric]);
+    }
+    json_close(out, '}');
+}
+
+void line_add_finding(struct buffer *out, const struct options *options, const struct finding *finding)
+{
+    json_string(out, "reason", reasons[finding->reason].name);
+    json_string(out, "level", finding_fails(options, finding) ? "fail" : "warn");
+    if (finding->check != CHECK_NONE)
+        json_string(out, "check", checks[finding->check].name);
+    json_integer(out, "node", finding->node);
+    json_cut_string(out, "host", finding->host, NAME_LIMIT);
+    if (finding->gpu != NO_GPU) {
+        json_integer(out, "gpu", finding->gpu);
+        json_cut_string(out, "pci", finding->pci, sizeof finding->pci);
+        json_cut_string(out, "uuid", finding->uuid, sizeof finding->uuid);
+    }
+    if (finding->call[0] != '\0')
+        json_cut_string(out, "call", finding->call, sizeof finding->call);
+    if (finding->code != 0)
+        json_integer(out, "code", finding->code);
+}
+
+size_t line_render(const struct run *run, const struct verdict *verdict, char line[static LINE_BYTES])
+{
+    struct buffer out = {.data = line, .capacity = LINE_BYTES - TAIL_BYTES, .fixed = true};
+    uint32_t shown = 0;
+    json_open(&out, NULL, '{');
+    line_add_summary(&out, run, verdict);
+    json_open(&out, "findings", '[');
+    for (; shown < verdict->finding_count; shown++) {
+        const struct buffer before = out;
+        json_open(&out, NULL, '{');
+        line_add_finding(&out, &run->options, &verdict->findings[shown]);
+        json_close(&out, '}');
+        if (out.failed) {
+            out = before;
+            break;
+        }
+    }
+    out.capacity = LINE_BYTES;
+    json_close(&out, ']');
+    if (shown < verdict->finding_count)
+        json_integer(&out, "findings_omitted", verdict->finding_count - shown);
+    buffer_add(&out, "}\n", 2);
+    return out.size;
+}

@@ -1,0 +1,185 @@
+#include "supervisor/node.h"
+
+#include "common/util.h"
+
+#include <string.h>
+
+void node_note(struct node *node, enum check check, enum reason reason, const char *format, ...)
+{
+    struct record record = {.reason = reason};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(record.detail, sizeof record.detail, format, arguments);
+    va_end(arguments);
+    ledger_add_note(&node->ledger, check, NO_RANK, &record);
+}
+
+static void note_missing(struct node *node, const char *what)
+{
+    const struct survey *survey = &node->survey;
+    node_note(node, CHECK_DRIVER, REASON_GPU_MISSING, "%s: CUDA shows %u%s%s", what, survey->gpu_count,
+              survey->unseen[0] != '\0' ? "; on the bus but not shown: " : "", survey->unseen);
+}
+
+static void take_named_gpus(struct node *node)
+{
+    const struct options *options = node->options;
+    bool found[RANK_LIMIT] = {false};
+    for (uint32_t i = 0; i < node->survey.gpu_count; i++) {
+        bool named = options->gpu_count == 0;
+        for (uint32_t n = 0; n < options->gpu_count; n++) {
+            if (value_names_gpu(&options->gpus[n], &node->survey.gpus[i]))
+                named = found[n] = true;
+        }
+        if (named)
+            node->gpus[node->gpu_count++] = &node->survey.gpus[i];
+    }
+    for (uint32_t n = 0; n < options->gpu_count; n++) {
+        char what[96];
+        TEXT_SET(what, "GPU %s of --gpus is not there", options->gpus[n].text);
+        if (!found[n])
+            note_missing(node, what);
+    }
+}
+
+static bool is_drilled(const struct node *node, const struct drill_option *drill, uint32_t gpu)
+{
+    return drill->has_gpu ? value_names_gpu(&drill->gpu, node->gpus[gpu]) : gpu == 0;
+}
+
+static bool drills_have_gpus(struct node *node)
+{
+    for (uint32_t i = 0; i < node->options->drill_count; i++) {
+        const struct drill_option *drill = &node->options->drills[i];
+        uint32_t gpu = 0;
+        while (gpu < node->gpu_count && !is_drilled(node, drill, gpu))
+            gpu++;
+        if (gpu == node->gpu_count) {
+            node_note(node, CHECK_NONE, REASON_BAD_USAGE, "--inject: GPU '%s' is not among the tested ones",
+                      drill->gpu.text);
+            return false;
+        }
+    }
+    return true;
+}
+
+static uint32_t ranks_per_gpu(const struct node *node)
+{
+    return MAX(node->options->rehearse, 1);
+}
+
+void node_choose_gpus(struct node *node)
+{
+    const struct options *options = node->options;
+    if (node->survey.gpu_count < options->expect_gpus) {
+        char what[48];
+        TEXT_SET(what, "%u GPUs are expected", options->expect_gpus);
+        note_missing(node, what);
+    }
+    take_named_gpus(node);
+    if (node->gpu_count * ranks_per_gpu(node) > RANK_LIMIT)
+        node_note(node, CHECK_NONE, REASON_BAD_USAGE,
+                  "--rehearse: %u ranks on each of %u GPUs are more than %d", options->rehearse,
+                  node->gpu_count, RANK_LIMIT);
+    else if (node->gpu_count > 0 && drills_have_gpus(node))
+        node->rank_count = node->gpu_count * ranks_per_gpu(node);
+}
+
+const struct gpu_info *node_gpu(const struct node *node, uint32_t rank)
+{
+    return node->gpus[rank / ranks_per_gpu(node)];
+}
+
+void node_name_rank(const struct node *node, uint32_t rank, char *out, size_t size)
+{
+    text_format(out, size, "gpu %u", node_gpu(node, rank)->index);
+    if (ranks_per_gpu(node) > 1)
+        text_append(out, size, " (rank %u)", rank);
+}
+
+const struct drill_option *node_drill(const struct node *node, uint32_t rank, enum check check)
+{
+    for (uint32_t i = 0; i < node->options->drill_count && rank % ranks_per_gpu(node) == 0; i++) {
+        const struct drill_option *drill = &node->options->drills[i];
+        if (drill->check == check && is_drilled(node, drill, rank / ranks_per_gpu(node)))
+            return drill;
+    }
+    return NULL;
+}
+
+static bool is_tolerated_occupancy(const struct node *node, const struct entry *entry)
+{
+    return entry->job.check == CHECK_DRIVER && entry->record.reason == REASON_GPU_OCCUPIED &&
+           node->options->tolerated[REASON_GPU_OCCUPIED];
+}
+
+bool node_is_shared(const struct node *node, uint32_t rank)
+{
+    const struct trial *trial = ledger_find(&node->ledger, CHECK_DRIVER, PURPOSE_FIRST, (int32_t)rank);
+    return node->options->shared || node->options->rehearse > 0 ||
+           (trial != NULL && is_tolerated_occupancy(node, &node->ledger.entries[trial->first]));
+}
+
+static bool has_record(const struct node *node, uint32_t rank, bool (*matches)(const struct record *record))
+{
+    for (uint32_t i = 0; i < node->ledger.entry_count; i++) {
+        const struct entry *entry = &node->ledger.entries[i];
+        if (entry->job.rank == (int32_t)rank && matches(&entry->record) &&
+            !is_tolerated_occupancy(node, entry))
+            return true;
+    }
+    return false;
+}
+
+bool node_can_work(const struct node *node, uint32_t rank)
+{
+    return !has_record(node, rank, record_stopped);
+}
+
+bool node_is_sound(const struct node *node, uint32_t rank)
+{
+    return !has_record(node, rank, record_failed);
+}
+
+bool node_value(const struct node *node, uint32_t rank, enum metric metric, double *value)
+{
+    const struct ledger *ledger = &node->ledger;
+    const enum check check = metrics[metric].check;
+    return ledger_value(ledger, ledger_find(ledger, check, PURPOSE_CONFIRM, (int32_t)rank), metric, value) ||
+           ledger_value(ledger, ledger_find(ledger, check, PURPOSE_FIRST, (int32_t)rank), metric, value);
+}
+
+bool node_is_judged(const struct node *node, uint32_t rank)
+{
+    return speed_is_judged(node->options, node_gpu(node, rank)) && !node_is_shared(node, rank);
+}
+
+static uint32_t sibling_values(const struct node *node, uint32_t rank, enum metric metric, double *values)
+{
+    const struct gpu_info *gpu = node_gpu(node, rank);
+    uint32_t count = 0;
+    for (uint32_t other = 0; other < node->rank_count; other++) {
+        const struct gpu_info *sibling = node_gpu(node, other);
+        if (other != rank && strcmp(gpu->model, sibling->model) == 0 &&
+            gpu->multiprocessors == sibling->multiprocessors && node_is_judged(node, other))
+            count += node_value(node, other, metric, &values[count]);
+    }
+    return count;
+}
+
+struct lag node_lag(const struct node *node, uint32_t rank, enum check check)
+{
+    struct lag lag = {0};
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        double value;
+        double others[RANK_LIMIT];
+        if (metrics[metric].check != check || !node_value(node, rank, metric, &value))
+            continue;
+        if (node_is_judged(node, rank)) {
+            speed_against_others(&lag, metric, value, others, sibling_values(node, rank, metric, others));
+            speed_against_floor(&lag, floor_for(node_gpu(node, rank), metric, 1), metric, value);
+        }
+        speed_against_minimum(&lag, node->options, metric, value);
+    }
+    return lag;
+}

@@ -1,0 +1,43 @@
+/* This node: its GPUs, its ranks, and what its local checks have shown. */
+#pragma once
+
+#include "supervisor/ledger.h"
+#include "supervisor/speed.h"
+
+struct node {
+    const struct options *options;
+    char host[HOST_BYTES];
+    struct survey survey;
+    const struct gpu_info *gpus[RANK_LIMIT]; /* the tested ones */
+    uint32_t gpu_count;
+    uint32_t rank_count; /* 0 until the GPUs are chosen */
+    struct ledger ledger;
+};
+
+/* Chooses the GPUs from the survey, and notes what is missing or wrongly named. */
+void node_choose_gpus(struct node *node);
+
+const struct gpu_info *node_gpu(const struct node *node, uint32_t rank);
+void node_name_rank(const struct node *node, uint32_t rank, char *out, size_t size);
+
+/* The drill for this rank's step, or NULL. It strikes the first rank of its GPU. */
+const struct drill_option *node_drill(const struct node *node, uint32_t rank, enum check check);
+
+/* Whether the rank must keep to a small footprint: by option, or because its being occupied is tolerated. */
+bool node_is_shared(const struct node *node, uint32_t rank);
+
+/* Whether its figures are fit for a verdict on speed. */
+bool node_is_judged(const struct node *node, uint32_t rank);
+
+/* Whether the rank can take more local steps; and whether it is also sound enough to join a group. */
+bool node_can_work(const struct node *node, uint32_t rank);
+bool node_is_sound(const struct node *node, uint32_t rank);
+
+/* The rank's latest figure, which is the confirming one if it has been measured again. */
+bool node_value(const struct node *node, uint32_t rank, enum metric metric, double *value);
+
+/* How far the rank's latest figures for this check lag. It counts only once they have been confirmed. */
+struct lag node_lag(const struct node *node, uint32_t rank, enum check check);
+
+PRINTF_LIKE(4, 5)
+void node_note(struct node *node, enum check check, enum reason reason, const char *format, ...);

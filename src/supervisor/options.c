@@ -1,0 +1,162 @@
+#include "supervisor/options.h"
+
+#include "common/util.h"
+#include "supervisor/option_values.h"
+
+#include <ctype.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_BUDGET_MS = 60000, VALUE_BYTES = 2 * PATH_MAX };
+
+/* An option has a value and a parser, or is a switch at an offset, or selects an action. */
+struct option {
+    const char *name;
+    const char *help;
+    const char *value;
+    bool (*parse)(struct options *options, const char *text);
+    size_t switch_at;
+    enum action action;
+    char letter;
+    bool no_twin; /* a drill must never come from a forgotten variable */
+};
+
+#define SWITCH(field) .switch_at = offsetof(struct options, field)
+
+static const struct option table[] = {
+    {"budget", "hard limit on everything (default 60s): 500ms, 30s, 1.5m", "D", .parse = option_budget},
+    {"only", "run only these checks or families; driver always runs", "LIST", .parse = option_only},
+    {"skip", "leave these checks or families out", "LIST", .parse = option_skip},
+    {"gpus", "test only these, by nvidia-smi index, UUID or PCI address", "LIST", .parse = option_gpus},
+    {"shared", "others use these GPUs: small footprint, no verdict on speed", SWITCH(shared)},
+    {"expect-gpus", "fail if CUDA shows fewer GPUs", "N", .parse = option_expect_gpus},
+    {"min", "fail below this floor; repeatable", "METRIC=VALUE", .parse = option_min},
+    {"strict", "warnings fail", SWITCH(strict)},
+    {"tolerate", "these reasons or statuses, or all, only warn", "LIST", .parse = option_tolerate},
+    {"report", "write the full JSON report, atomically", "FILE", .parse = option_report},
+    {"inject", "a drill; KIND is wrong (default), slow=P, hang or crash", "CHECK[:KIND][@GPU]",
+     .parse = option_inject, .no_twin = true},
+    {"rehearse", "rehearse a cluster with N ranks on each GPU", "N", .parse = option_rehearse,
+     .no_twin = true},
+    {"seed", "seed of the test data (default random)", "N", .parse = option_seed},
+    {"quiet", "print only the line", SWITCH(quiet), .letter = 'q'},
+    {"verbose", "also print every step and the workers' logs", SWITCH(verbose), .letter = 'v'},
+    {"list", "list the checks and their metrics", .action = ACTION_LIST, .no_twin = true},
+    {"help", "print this help", .action = ACTION_HELP, .letter = 'h', .no_twin = true},
+    {"version", "print what this file was built from", .action = ACTION_VERSION, .no_twin = true},
+};
+
+/* `source` is the flag or variable, for the message. `text` is NULL for a bare switch. */
+static bool apply(struct options *options, const struct option *option, const char *source, const char *text)
+{
+    char copy[VALUE_BYTES];
+    bool accepted = true;
+    TEXT_SET(copy, "%s", text != NULL ? text : "1");
+    const char *value = text_trim(copy);
+    if (text != NULL && strlen(text) >= sizeof copy)
+        accepted = option_reject(options, "'%.80s...' is too long", text);
+    else if (option->parse != NULL)
+        accepted = option->parse(options, value);
+    else if (option->action != ACTION_TEST)
+        options->action = option->action;
+    else if (!value_switch(value, (bool *)((char *)options + option->switch_at)))
+        accepted = option_reject(options, "'%.80s' is not 1, 0, true, false, yes or no", value);
+    if (!accepted) {
+        TEXT_SET(copy, "%s", options->error);
+        option_reject(options, "%s: %s", source, copy);
+    }
+    return accepted;
+}
+
+static const struct option *find(const char *flag)
+{
+    for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
+        const bool by_letter =
+            flag[0] == '-' && flag[1] != '\0' && flag[1] == option->letter && flag[2] == '\0';
+        if (by_letter || (text_starts_with(flag, "--") && value_is_name(flag + 2, option->name)))
+            return option;
+    }
+    return NULL;
+}
+
+static bool parse_flags(struct options *options, char *const *arguments, bool given[static COUNT_OF(table)])
+{
+    for (; *arguments != NULL; arguments++) {
+        char copy[96];
+        const char *equals = strchr(*arguments, '=');
+        TEXT_SET(copy, "%.*s", (int)MIN(strcspn(*arguments, "="), sizeof copy), *arguments);
+        const char *flag = text_trim(copy);
+        const struct option *option = find(flag);
+        if (flag[0] == '\0' && equals == NULL && strchr(*arguments, '\r') != NULL)
+            continue; /* the end of a line in a script saved on Windows */
+        if (option == NULL)
+            return option_reject(options, "%s '%.80s'",
+                                 flag[0] == '-' ? "unknown option" : "unexpected argument",
+                                 flag[0] == '-' ? flag : *arguments);
+        const char *text = equals != NULL ? equals + 1 : NULL;
+        if (text == NULL && option->parse != NULL) {
+            if (arguments[1] == NULL || text_starts_with(arguments[1], "--"))
+                return option_reject(options, "%s needs a value: %s", flag, option->value);
+            text = *++arguments;
+        }
+        given[option - table] = true;
+        if (!apply(options, option, flag, text))
+            return false;
+    }
+    return true;
+}
+
+static bool parse_twins(struct options *options, const bool given[static COUNT_OF(table)])
+{
+    const bool asked_verbose = options->verbose;
+    for (uint32_t i = 0; i < COUNT_OF(table); i++) {
+        char name[48];
+        TEXT_SET(name, "SELFTEST_%s", table[i].name);
+        for (char *at = name; *at != '\0'; at++)
+            *at = (char)(*at == '-' ? '_' : toupper((unsigned char)*at));
+        const char *text = given[i] || table[i].no_twin ? NULL : getenv(name);
+        if (text != NULL && text[strspn(text, " \t\r\n")] != '\0' && !apply(options, &table[i], name, text))
+            return false;
+    }
+    options->quiet &= !asked_verbose;
+    options->verbose &= !options->quiet;
+    return true;
+}
+
+static bool check_together(struct options *options)
+{
+    for (uint32_t i = 0; i < options->drill_count; i++) {
+        if (!options_choose(options, options->drills[i].check))
+            return option_reject(options, "--inject: '%s' is not among the chosen checks",
+                                 checks[options->drills[i].check].name);
+    }
+    return true;
+}
+
+bool options_parse(struct options *options, char *const *arguments, uint64_t seed)
+{
+    bool given[COUNT_OF(table)] = {false};
+    *options = (struct options){.budget_ms = DEFAULT_BUDGET_MS, .seed = seed};
+    if (!parse_flags(options, arguments, given))
+        return false;
+    return options->action != ACTION_TEST || (parse_twins(options, given) && check_together(options));
+}
+
+bool options_choose(const struct options *options, enum check check)
+{
+    const uint32_t chosen = (options->only != 0 ? options->only : UINT32_MAX) & ~options->skip;
+    return check == CHECK_DRIVER || (chosen >> check & 1);
+}
+
+void options_print(void)
+{
+    for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
+        char usage[48] = "";
+        if (option->letter != '\0')
+            TEXT_SET(usage, "-%c, ", option->letter);
+        TEXT_ADD(usage, "--%s %s", option->name, option->value != NULL ? option->value : "");
+        printf("  %-28s %s\n", usage, option->help);
+    }
+}

@@ -1,0 +1,49 @@
+/* The command line and its twins in the environment. */
+#pragma once
+
+#include "supervisor/values.h"
+
+#include <limits.h>
+
+enum { DRILL_LIMIT = 8 };
+
+enum action { ACTION_TEST, ACTION_HELP, ACTION_LIST, ACTION_VERSION };
+
+struct drill_option {
+    enum check check;
+    enum drill kind;
+    uint32_t percent;
+    bool has_gpu; /* else the first tested one */
+    struct gpu_name gpu;
+};
+
+struct options {
+    enum action action;
+    int64_t budget_ms;
+    uint32_t only;  /* these three are sets of checks, a bit each; 0 means that --only was not given */
+    uint32_t named; /* in --only by their own name, not by family */
+    uint32_t skip;
+    struct gpu_name gpus[RANK_LIMIT];
+    uint32_t gpu_count;
+    uint32_t expect_gpus;
+    double minimum[METRIC_COUNT]; /* 0 where there is none */
+    bool tolerated[REASON_COUNT];
+    bool shared;
+    bool strict;
+    bool quiet;
+    bool verbose;
+    char report[PATH_MAX];
+    struct drill_option drills[DRILL_LIMIT];
+    uint32_t drill_count;
+    uint32_t rehearse; /* ranks per GPU, or 0 */
+    uint64_t seed;
+    char error[DETAIL_BYTES];
+};
+
+/* On failure `error` names the bad input. `seed` is the one to use if none is given. */
+bool options_parse(struct options *options, char *const *arguments, uint64_t seed);
+
+bool options_choose(const struct options *options, enum check check);
+
+/* Prints the options for --help. */
+void options_print(void);

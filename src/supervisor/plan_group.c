@@ -1,0 +1,152 @@
+#include "common/util.h"
+#include "supervisor/inquiry.h"
+#include "supervisor/plan.h"
+
+#include <stdlib.h>
+
+enum {
+    OPENING_ROUNDS = 3, /* enough to find two good units among four, and to cover a ring of any size */
+    SPEED_ROUND_LIMIT = 10,
+    SEARCH_ROUND_LIMIT = 32, /* enough for every pair of 16 units */
+    SEARCH_DISTANCE_LIMIT = 16,
+};
+
+/* A round of pairs being put together. Units are counted by their place among those that take part. */
+struct pairing {
+    struct scope *scope;
+    const struct inquiry *inquiry;
+    int64_t left_ms;
+    int32_t *members;
+    bool *busy; /* by unit */
+    bool planned;
+};
+
+static bool add_pair(struct pairing *pairing, enum purpose purpose, int32_t unit_a, int32_t unit_b)
+{
+    if (pairing->busy[unit_a] || pairing->busy[unit_b])
+        return false;
+    pairing->busy[unit_a] = pairing->busy[unit_b] = pairing->planned = true;
+    scope_add_trial(pairing->scope, pairing->inquiry->check, purpose, MIN(unit_a, unit_b),
+                    MAX(unit_a, unit_b), pairing->left_ms);
+    return true;
+}
+
+/* Pairs that have not met, neighbours first: those are the links that NCCL's rings use. */
+static void pair_strangers(struct pairing *pairing, uint32_t distance_limit)
+{
+    const uint32_t count = pairing->inquiry->counted;
+    for (uint32_t distance = 1; distance <= MIN(distance_limit, count / 2); distance++) {
+        for (uint32_t i = 0; i < count; i++) {
+            const int32_t a = pairing->members[i];
+            const int32_t b = pairing->members[(i + distance) % count];
+            if (inquiry_pair(pairing->inquiry, a, b) == NULL)
+                add_pair(pairing, PURPOSE_PAIRING, a, b);
+        }
+    }
+}
+
+static void pair_suspects_with_good(struct pairing *pairing)
+{
+    const struct inquiry *inquiry = pairing->inquiry;
+    for (uint32_t i = 0, first_free = 0; i < inquiry->counted; i++) {
+        const int32_t suspect = pairing->members[i];
+        const struct standing *standing = &inquiry->standings[suspect];
+        if (standing->good || inquiry_is_guilty(inquiry, suspect))
+            continue;
+        for (uint32_t n = first_free; n < inquiry->counted; n++) {
+            const int32_t partner = pairing->members[n];
+            if (!inquiry->standings[partner].good || pairing->busy[partner])
+                first_free += n == first_free;
+            else if ((standing->good_partners >= 2 || inquiry_pair(inquiry, suspect, partner) == NULL) &&
+                     add_pair(pairing, PURPOSE_RETEST, suspect, partner))
+                break;
+        }
+    }
+}
+
+/* Repeats the pairs in doubt. Returns whether any link, or unit, has been found at fault. */
+static bool retest_links(struct pairing *pairing)
+{
+    const struct inquiry *inquiry = pairing->inquiry;
+    bool explained = false;
+    for (const struct pair *pair = inquiry->pairs; pair < inquiry->pairs + inquiry->pair_count; pair++) {
+        const enum link_state state = inquiry_link(inquiry, pair);
+        if (state == LINK_IN_DOUBT)
+            add_pair(pairing, PURPOSE_RETEST, pair->units[0], pair->units[1]);
+        explained |= state != LINK_FINE;
+    }
+    for (uint32_t i = 0; i < inquiry->counted; i++)
+        explained |= inquiry_is_guilty(inquiry, pairing->members[i]);
+    return explained || inquiry->counted < inquiry->scope->unit_count;
+}
+
+static void choose_pairs(struct pairing *pairing)
+{
+    const struct inquiry *inquiry = pairing->inquiry;
+    bool any_good = false;
+    for (uint32_t i = 0; i < inquiry->counted; i++)
+        any_good |= inquiry->standings[pairing->members[i]].good;
+    if (inquiry_is_about_speed(inquiry)) {
+        /* Two slow units of four are in every pair of neighbours, and would look like the norm. */
+        if (inquiry->rounds < OPENING_ROUNDS)
+            pair_strangers(pairing, inquiry->counted == 4 ? 2 : 1);
+        if (!pairing->planned && inquiry->rounds < SPEED_ROUND_LIMIT) {
+            pair_suspects_with_good(pairing);
+            retest_links(pairing);
+        }
+    } else if (inquiry->rounds < (any_good ? SEARCH_ROUND_LIMIT : OPENING_ROUNDS)) {
+        pair_suspects_with_good(pairing);
+        if (!retest_links(pairing) || !any_good)
+            pair_strangers(pairing, SEARCH_DISTANCE_LIMIT);
+    }
+}
+
+static bool plan_pairs(struct scope *scope, int64_t left_ms)
+{
+    struct inquiry inquiry;
+    if (!inquiry_open(&inquiry, scope))
+        return false;
+    struct pairing pairing = {scope,
+                              &inquiry,
+                              left_ms,
+                              calloc(scope->unit_count, sizeof(int32_t)),
+                              calloc(scope->unit_count, sizeof(bool)),
+                              false};
+    scope->ledger.failed |= pairing.members == NULL || pairing.busy == NULL;
+    if (pairing.members != NULL && pairing.busy != NULL && inquiry.counted >= 3) {
+        for (uint32_t unit = 0, count = 0; unit < scope->unit_count; unit++) {
+            if (inquiry.standings[unit].counts)
+                pairing.members[count++] = (int32_t)unit;
+        }
+        choose_pairs(&pairing);
+    }
+    free(pairing.members);
+    free(pairing.busy);
+    inquiry_close(&inquiry);
+    return pairing.planned;
+}
+
+bool plan_group(struct scope *scope, int64_t left_ms)
+{
+    struct ledger *ledger = &scope->ledger;
+    ledger->round++;
+    for (enum check check = 0; check < CHECK_COUNT; check++) {
+        if (!(checks[check].traits & TRAIT_GROUP) || !options_choose(scope->options, check) ||
+            scope_skip_reason(check, scope_rank_count(scope)) != NULL)
+            continue;
+        const struct trial *confirmation = ledger_find(ledger, check, PURPOSE_CONFIRM, NO_RANK);
+        const struct trial *trial =
+            confirmation != NULL ? confirmation : ledger_find(ledger, check, PURPOSE_FIRST, NO_RANK);
+        if (trial == NULL || (confirmation == NULL && scope_lag(scope, check).level != LAG_NONE)) {
+            scope_add_trial(scope, check, trial == NULL ? PURPOSE_FIRST : PURPOSE_CONFIRM, NO_UNIT, NO_UNIT,
+                            left_ms);
+            return true;
+        }
+        const struct outcome outcome = ledger_outcome(ledger, trial);
+        if (outcome.kind == OUTCOME_GROUP_FAILED)
+            break;
+        if (outcome.kind == OUTCOME_FAILED || outcome.kind == OUTCOME_UNFINISHED)
+            return false;
+    }
+    return plan_pairs(scope, left_ms);
+}

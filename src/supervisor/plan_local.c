@@ -1,0 +1,51 @@
+#include "supervisor/job.h"
+#include "supervisor/plan.h"
+
+static void add_step(struct node *node, enum check check, enum purpose purpose, int32_t rank, int64_t left_ms)
+{
+    struct ledger *ledger = &node->ledger;
+    ledger_add_trial(ledger, check, purpose, NO_UNIT, NO_UNIT);
+    struct job job = job_new(node->options, node->options->budget_ms, left_ms,
+                             &(struct trial){check, purpose, .round = ledger->round});
+    job.rank = rank;
+    ledger_add_job(ledger, job);
+}
+
+static bool lacks(const struct node *node, enum check check, enum purpose purpose, uint32_t rank)
+{
+    return node_can_work(node, rank) && ledger_find(&node->ledger, check, purpose, (int32_t)rank) == NULL;
+}
+
+static bool plan_check(struct node *node, enum check check, int64_t left_ms)
+{
+    bool planned = false;
+    for (uint32_t rank = 0; rank < node->rank_count && !(planned && (checks[check].traits & TRAIT_ALONE));
+         rank++) {
+        if (lacks(node, check, PURPOSE_FIRST, rank)) {
+            add_step(node, check, PURPOSE_FIRST, (int32_t)rank, left_ms);
+            planned = true;
+        }
+    }
+    /* Confirm at once, before a later check can heat the GPU or leave the driver clearing freed memory. */
+    for (uint32_t rank = 0; rank < node->rank_count && !planned; rank++) {
+        planned = lacks(node, check, PURPOSE_CONFIRM, rank) && node_lag(node, rank, check).level != LAG_NONE;
+        if (planned)
+            add_step(node, check, PURPOSE_CONFIRM, (int32_t)rank, left_ms);
+    }
+    return planned;
+}
+
+bool plan_local(struct node *node, int64_t left_ms)
+{
+    node->ledger.round++;
+    if (ledger_find(&node->ledger, CHECK_DRIVER, PURPOSE_SURVEY, NO_RANK) == NULL) {
+        add_step(node, CHECK_DRIVER, PURPOSE_SURVEY, NO_RANK, left_ms);
+        return true;
+    }
+    for (enum check check = 0; check < CHECK_COUNT; check++) {
+        if (options_choose(node->options, check) && !(checks[check].traits & TRAIT_GROUP) &&
+            plan_check(node, check, left_ms))
+            return true;
+    }
+    return false;
+}

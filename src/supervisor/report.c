@@ -1,0 +1,146 @@
+#include "supervisor/report.h"
+
+#include "common/build_info.h"
+#include "common/util.h"
+#include "supervisor/json.h"
+#include "supervisor/line.h"
+
+#include <string.h>
+#include <unistd.h>
+
+static void add_build(struct buffer *out)
+{
+    json_open(out, "build", '{');
+    json_string(out, "version", SELFTEST_VERSION);
+    for (uint32_t i = 0; i < BUILD_PART_COUNT; i++)
+        json_string(out, build_info.parts[i].key, build_info.parts[i].version);
+    json_string(out, "architectures", build_info.architectures);
+    json_close(out, '}');
+}
+
+/* They change what NCCL does, so they belong beside its figures. */
+static void add_nccl_settings(struct buffer *out)
+{
+    json_open(out, "nccl_settings", '[');
+    for (char *const *setting = environ; *setting != NULL; setting++) {
+        if (text_starts_with(*setting, "NCCL_"))
+            json_string(out, NULL, *setting);
+    }
+    json_close(out, ']');
+}
+
+static void add_findings(struct buffer *out, const struct run *run, const struct verdict *verdict)
+{
+    json_open(out, "findings", '[');
+    for (uint32_t i = 0; i < verdict->finding_count; i++) {
+        const struct finding *finding = &verdict->findings[i];
+        json_open(out, NULL, '{');
+        line_add_finding(out, &run->options, finding);
+        json_string(out, "status", statuses[reasons[finding->reason].status].name);
+        json_string(out, "detail", finding->detail);
+        json_string(out, "remedy", reasons[finding->reason].remedy);
+        json_close(out, '}');
+    }
+    json_close(out, ']');
+}
+
+static void add_skips(struct buffer *out, const struct verdict *verdict)
+{
+    json_open(out, "skipped", '{');
+    for (enum check check = 0; check < CHECK_COUNT; check++) {
+        if (verdict->checks[check].state == STATE_SKIP)
+            json_string(out, checks[check].name, verdict->checks[check].why_skipped);
+    }
+    json_close(out, '}');
+}
+
+static void add_gpu(struct buffer *out, const struct gpu_info *gpu)
+{
+    json_integer(out, "gpu", gpu->index);
+    json_string(out, "pci", gpu->pci);
+    json_string(out, "uuid", gpu->uuid);
+    json_string(out, "serial", gpu->serial);
+    json_string(out, "model", gpu->model);
+    json_integer(out, "architecture", gpu->architecture);
+    json_unsigned(out, "memory_mib", gpu->memory_bytes / MIB);
+}
+
+static void add_ranks(struct buffer *out, const struct run *run, const struct verdict *verdict)
+{
+    json_open(out, "ranks", '[');
+    for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
+        json_open(out, NULL, '{');
+        json_integer(out, "rank", rank);
+        add_gpu(out, node_gpu(&run->node, rank));
+        json_open(out, "checks", '{');
+        for (enum check check = 0; check < CHECK_COUNT; check++)
+            json_string(out, checks[check].name, state_names[verdict_rank_state(run, verdict, rank, check)]);
+        json_close(out, '}');
+        json_open(out, "metrics", '{');
+        for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+            double value;
+            if (node_value(&run->node, rank, metric, &value))
+                json_figure(out, metrics[metric].name, value);
+        }
+        json_close(out, '}');
+        json_close(out, '}');
+    }
+    json_close(out, ']');
+}
+
+static void add_step(struct buffer *out, const struct ledger *ledger, const struct trial *trial)
+{
+    const struct outcome outcome = ledger_outcome(ledger, trial);
+    const struct entry *entries = &ledger->entries[trial->first];
+    uint32_t elapsed_ms = 0;
+    json_open(out, NULL, '{');
+    json_string(out, "check", checks[trial->check].name);
+    json_string(out, "purpose", purpose_names[trial->purpose]);
+    json_open(out, "ranks", '[');
+    for (uint32_t i = 0; i < trial->count; i++) {
+        elapsed_ms = MAX(elapsed_ms, entries[i].record.elapsed_ms);
+        if (entries[i].job.rank != NO_RANK)
+            json_integer(out, NULL, entries[i].job.rank);
+    }
+    json_close(out, ']');
+    const struct record *record = outcome.evidence != NULL ? &outcome.evidence->record : &entries->record;
+    json_string(out, "result",
+                reasons[outcome.kind == OUTCOME_UNFINISHED ? REASON_NOT_RUN : record->reason].name);
+    if (record->detail[0] != '\0')
+        json_string(out, "detail", record->detail);
+    json_integer(out, "elapsed_ms", elapsed_ms);
+    json_open(out, "metrics", '{');
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        double value;
+        if (metrics[metric].check == trial->check && ledger_value(ledger, trial, metric, &value))
+            json_figure(out, metrics[metric].name, value);
+    }
+    json_close(out, '}');
+    json_close(out, '}');
+}
+
+static void add_steps(struct buffer *out, const struct ledger *ledger)
+{
+    for (uint32_t i = 0; i < ledger->trial_count; i++) {
+        if (ledger->trials[i].purpose != PURPOSE_NOTE && ledger->trials[i].count > 0)
+            add_step(out, ledger, &ledger->trials[i]);
+    }
+}
+
+void report_render(const struct run *run, const struct verdict *verdict, struct buffer *out)
+{
+    json_open(out, NULL, '{');
+    line_add_summary(out, run, verdict);
+    add_findings(out, run, verdict);
+    json_unsigned(out, "seed", run->options.seed);
+    add_build(out);
+    add_nccl_settings(out);
+    add_skips(out, verdict);
+    add_ranks(out, run, verdict);
+    json_open(out, "steps", '[');
+    add_steps(out, &run->node.ledger);
+    for (uint32_t i = 0; i < run->local_groups.count; i++)
+        add_steps(out, &run->local_groups.scopes[i].ledger);
+    json_close(out, ']');
+    buffer_add(out, "}\n", 2);
+}

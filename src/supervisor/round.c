@@ -1,0 +1,118 @@
+#include "supervisor/round.h"
+
+#include "common/util.h"
+#include "supervisor/rows.h"
+
+/* When one rank breaks off, the others would wait for it for ever. They get this long to report first. */
+enum { GRACE_MS = 200 };
+
+struct tally_of_ranks {
+    uint32_t unanswered;
+    uint32_t waiting_in_vain;
+    int64_t broken_ms; /* when the first rank broke off, or 0 */
+    const uint8_t *group_id;
+};
+
+static bool broke_off(const struct record *record)
+{
+    return record->reason == REASON_NOT_RUN || record_stopped(record);
+}
+
+static struct tally_of_ranks look_at(struct run *run, const struct ranks *ranks, struct entry *entries,
+                                     uint32_t count)
+{
+    struct tally_of_ranks seen = {0};
+    for (struct entry *entry = entries; entry < entries + count; entry++) {
+        const bool under_way = entry->state == ENTRY_STARTED || entry->state == ENTRY_CANCELLED;
+        const struct sight sight = under_way ? ranks->look(run, entry->job.rank) : (struct sight){0};
+        if (entry == entries)
+            seen.group_id = sight.group_id;
+        if (sight.record != NULL) {
+            *entry = (struct entry){entry->job, ENTRY_ANSWERED, clock_ms(), *sight.record};
+            rows_step(run, entry);
+        }
+        seen.unanswered += entry->state != ENTRY_ANSWERED;
+        seen.waiting_in_vain += sight.waits_in_vain;
+        if (entry->state == ENTRY_ANSWERED && broke_off(&entry->record) &&
+            (seen.broken_ms == 0 || entry->answered_ms < seen.broken_ms))
+            seen.broken_ms = entry->answered_ms;
+    }
+    return seen;
+}
+
+static void cancel(struct run *run, const struct ranks *ranks, struct entry *entry, bool hung)
+{
+    if (entry->state == ENTRY_STARTED) {
+        ranks->cancel(run, entry->job.rank, hung);
+        entry->state = ENTRY_CANCELLED;
+    } else if (entry->state == ENTRY_PLANNED) {
+        entry->state = ENTRY_ANSWERED;
+    }
+}
+
+enum advance { ADVANCE_DONE, ADVANCE_WAIT, ADVANCE_AGAIN };
+
+static enum advance advance(struct run *run, const struct ranks *ranks, struct entry *entries, uint32_t count)
+{
+    const struct tally_of_ranks seen = look_at(run, ranks, entries, count);
+    if (seen.unanswered == 0)
+        return ADVANCE_DONE;
+    /* A rank that waits for one that still makes progress is not hung, however long it has waited. */
+    const bool hung = seen.waiting_in_vain == seen.unanswered && seen.broken_ms == 0;
+    const bool abandoned = seen.broken_ms != 0 && clock_ms() - seen.broken_ms >= GRACE_MS;
+    enum advance next = ADVANCE_WAIT;
+    for (struct entry *entry = entries; entry < entries + count; entry++) {
+        const uint32_t before = entry->state;
+        if (entry->state == ENTRY_PLANNED && (entry == entries || seen.group_id != NULL)) {
+            ranks->start(run, &entry->job, seen.group_id);
+            entry->state = ENTRY_STARTED;
+        } else if (hung || abandoned || (entry->state == ENTRY_PLANNED && entries->state == ENTRY_ANSWERED)) {
+            cancel(run, ranks, entry, hung);
+        }
+        next = entry->state != before ? ADVANCE_AGAIN : next;
+    }
+    return next;
+}
+
+static void cut_short(struct run *run, struct ledger *ledger, const struct ranks *ranks, uint32_t first_trial)
+{
+    const enum check check = ledger->trials[first_trial].check;
+    struct entry *first = &ledger->entries[ledger->trials[first_trial].first];
+    struct entry *end = ledger->entries + ledger->entry_count;
+    char call[CALL_BYTES] = "";
+    for (struct entry *entry = first; entry < end; entry++)
+        cancel(run, ranks, entry, false);
+    look_at(run, ranks, first, (uint32_t)(end - first));
+    for (const struct entry *entry = first; entry < end; entry++) {
+        if (entry->record.reason == REASON_NOT_RUN && call[0] == '\0')
+            TEXT_SET(call, "%s", entry->record.call);
+    }
+    run->cut_short = true;
+    node_note(&run->node, check, run->stop_signal != 0 ? REASON_NOT_RUN : REASON_BUDGET_EXCEEDED,
+              "the budget of %g s ran out in %s%s%s", (double)run->options.budget_ms / 1e3,
+              checks[check].name, call[0] != '\0' ? ", in " : "", call);
+}
+
+bool round_run(struct run *run, struct ledger *ledger, const struct ranks *ranks)
+{
+    uint32_t first = ledger->trial_count;
+    if (ledger->failed)
+        return false;
+    while (first > 0 && ledger->trials[first - 1].round == ledger->round)
+        first--;
+    rows_round(run, &ledger->trials[first]);
+    while (!run_must_stop(run)) {
+        enum advance next = ADVANCE_DONE;
+        for (const struct trial *trial = ledger->trials + first; trial < ledger->trials + ledger->trial_count;
+             trial++) {
+            const enum advance own = advance(run, ranks, &ledger->entries[trial->first], trial->count);
+            next = MAX(next, own);
+        }
+        if (next == ADVANCE_DONE)
+            return true;
+        if (next == ADVANCE_WAIT)
+            run_wait(run, run->work_deadline_ms);
+    }
+    cut_short(run, ledger, ranks, first);
+    return false;
+}

@@ -1,0 +1,146 @@
+#include "supervisor/rows.h"
+
+#include "common/util.h"
+#include "supervisor/process.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    ROW_BYTES = 1024,
+    ROW_WAIT_MS = 20,
+    LOG_LINES_AT_ONCE = 100, /* so that a flood cannot hold up the loop */
+    FINDING_ROW_LIMIT = 20,
+};
+
+static struct {
+    bool stalled;     /* the last write did not get through, so the next does not wait */
+    bool has_passing; /* the terminal's last row is to be overwritten */
+} output;
+
+static void write_row(const struct run *run, const char *row, bool passing)
+{
+    char printable[ROW_BYTES];
+    char bytes[ROW_BYTES + 16];
+    text_printable(printable, sizeof printable, row);
+    TEXT_SET(bytes, "%s%s%s", output.has_passing ? "\r\033[K" : "", printable, passing ? "" : "\n");
+    const int64_t now_ms = clock_ms();
+    const int64_t until_ms = output.stalled ? now_ms : MIN(now_ms + ROW_WAIT_MS, run->deadline_ms);
+    /* On a slow console each write may take a while without ever stalling. */
+    if (now_ms < run->deadline_ms + ROW_WAIT_MS)
+        output.stalled = !process_write(STDERR_FILENO, bytes, strlen(bytes), until_ms);
+    output.has_passing = passing;
+}
+
+void rows_print(const struct run *run, const char *format, ...)
+{
+    char row[ROW_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(row, sizeof row, format, arguments);
+    va_end(arguments);
+    write_row(run, row, false);
+}
+
+static void add_figure(char *text, size_t size, enum metric metric, double value)
+{
+    char figure[64];
+    speed_format(figure, sizeof figure, metric, value);
+    text_append(text, size, "%s%s", text[0] != '\0' ? ", " : "", figure);
+}
+
+static void print_checks(struct run *run, const struct verdict *verdict, enum check end)
+{
+    const struct node *node = &run->node;
+    for (; run->rows_shown < end; run->rows_shown++) {
+        const enum check check = run->rows_shown;
+        const struct coverage *coverage = &verdict->checks[check];
+        char text[ROW_BYTES] = "";
+        if (coverage->state == STATE_SKIP)
+            TEXT_SET(text, "%s", coverage->why_skipped);
+        else if (check == CHECK_DRIVER && node->gpu_count > 0)
+            TEXT_SET(text, "%u x %s, driver %s", node->gpu_count, node->gpus[0]->model, node->survey.driver);
+        for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+            if (metrics[metric].check == check && verdict->metrics[metric] >= 0)
+                add_figure(text, sizeof text, metric, verdict->metrics[metric]);
+        }
+        if (options_choose(&run->options, check))
+            rows_print(run, "%-8s %-*s%s", state_names[coverage->state], text[0] != '\0' ? 17 : 0,
+                       checks[check].name, text);
+    }
+}
+
+void rows_round(struct run *run, const struct trial *trial)
+{
+    if (run->options.quiet)
+        return;
+    /* A group check's row waits for the end, since a later retest can change it. */
+    enum check end = run->rows_shown;
+    while (end < trial->check && !(checks[end].traits & TRAIT_GROUP))
+        end++;
+    if (end > run->rows_shown) {
+        struct verdict verdict;
+        verdict_reach(run, &verdict);
+        print_checks(run, &verdict, end);
+        verdict_free(&verdict);
+    }
+    const char *terminal = getenv("TERM");
+    if (isatty(STDERR_FILENO) && terminal != NULL && strcmp(terminal, "dumb") != 0) {
+        char row[64];
+        TEXT_SET(row, "%-8s %s", "running", checks[trial->check].name);
+        if (trial->purpose > PURPOSE_FIRST)
+            TEXT_ADD(row, " (%s)", purpose_names[trial->purpose]);
+        write_row(run, row, true);
+    }
+}
+
+void rows_step(const struct run *run, const struct entry *entry)
+{
+    const struct record *record = &entry->record;
+    char text[ROW_BYTES];
+    if (!run->options.verbose)
+        return;
+    TEXT_SET(text, "%s", record->detail);
+    for (uint32_t i = 0; i < record->measure_count; i++)
+        add_figure(text, sizeof text, (enum metric)record->measures[i].metric, record->measures[i].value);
+    rows_print(run, "  [%.3f s, rank %d] %s %s in %u ms%s%s", (double)(clock_ms() - run->started_ms) / 1e3,
+               MAX(entry->job.rank, 0),
+               entry->job.flags & STEP_SURVEY ? "survey" : checks[entry->job.check].name,
+               reasons[record->reason].name, record->elapsed_ms, text[0] != '\0' ? ": " : "", text);
+}
+
+void rows_relay_log(struct run *run, uint32_t rank)
+{
+    char line[ROW_BYTES / 2];
+    const int64_t until_ms = MIN(clock_ms() + ROW_WAIT_MS, run->work_deadline_ms);
+    for (uint32_t i = 0; run->options.verbose && i < LOG_LINES_AT_ONCE && clock_ms() < until_ms &&
+                         worker_next_log_line(&run->workers[rank], line, sizeof line);
+         i++) {
+        if (line[0] != '\0')
+            rows_print(run, "  [rank %u] %s", rank, line);
+    }
+}
+
+void rows_conclude(struct run *run, const struct verdict *verdict)
+{
+    if (verdict->status == STATUS_USAGE) {
+        rows_print(run, "selftest: %s", verdict->lead.detail);
+        return;
+    }
+    if (run->options.quiet)
+        return;
+    print_checks(run, verdict, CHECK_COUNT);
+    for (uint32_t i = 0; i < MIN(verdict->finding_count, FINDING_ROW_LIMIT); i++) {
+        const struct finding *finding = &verdict->findings[i];
+        rows_print(run, "%s %s: %s", finding_fails(&run->options, finding) ? "failure" : "warning",
+                   reasons[finding->reason].name, finding->detail);
+    }
+    if (verdict->finding_count > FINDING_ROW_LIMIT)
+        rows_print(run, "and %u more findings, which --report lists",
+                   verdict->finding_count - FINDING_ROW_LIMIT);
+    rows_print(run, "selftest: %s in %.2f s%s%s%s", statuses[verdict->status].name,
+               (double)(clock_ms() - run->started_ms) / 1e3,
+               run->options.drill_count > 0 ? ", as a drill" : "",
+               verdict->status != STATUS_PASS ? "; remedy: " : "", reasons[verdict->lead.reason].remedy);
+}

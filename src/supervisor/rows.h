@@ -1,0 +1,18 @@
+/* What people read on stderr. A row that stderr does not take in time is dropped. */
+#pragma once
+
+#include "supervisor/verdict.h"
+
+/* Prints one row, even with -q. Control characters in it are replaced. */
+PRINTF_LIKE(2, 3) void rows_print(const struct run *run, const char *format, ...);
+
+/* A round begins with this trial: prints the rows of the checks before it, and on a terminal what runs now.
+ */
+void rows_round(struct run *run, const struct trial *trial);
+
+/* Both only with -v. */
+void rows_step(const struct run *run, const struct entry *entry);
+void rows_relay_log(struct run *run, uint32_t rank);
+
+/* The remaining rows, the findings and the verdict. */
+void rows_conclude(struct run *run, const struct verdict *verdict);

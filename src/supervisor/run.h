@@ -1,0 +1,41 @@
+/* The whole state of one run, and the one place where it waits. */
+#pragma once
+
+#include "supervisor/node.h"
+#include "supervisor/scope.h"
+#include "supervisor/store.h"
+
+/* How often the rest may start again without the units that were blamed. */
+enum { SCOPE_LIMIT = 4 };
+
+struct series {
+    struct scope scopes[SCOPE_LIMIT];
+    uint32_t count;
+};
+
+struct run {
+    struct options options;
+    int64_t started_ms;
+    int64_t work_deadline_ms; /* early enough to kill and reap the workers */
+    int64_t deadline_ms;
+    int signal_fd;
+    int stop_signal;
+    bool cut_short; /* by the budget or a signal */
+    struct node node;
+    struct series local_groups;
+    struct worker workers[RANK_LIMIT];
+    struct store report;
+    enum check rows_shown; /* the checks before this one have their rows */
+};
+
+/* Starts the clock and takes charge of the process. Failures become notes. */
+void run_begin(struct run *run, char *const *arguments);
+
+/* Sleeps until something happens, for a short while at most, and serves whatever did. */
+void run_wait(struct run *run, int64_t until_ms);
+
+/* Waits for a file access to end, but not past `until_ms`. */
+void run_await_store(struct run *run, struct store *store, int64_t until_ms);
+
+int64_t run_left_ms(const struct run *run);
+bool run_must_stop(const struct run *run);

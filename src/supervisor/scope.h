@@ -1,0 +1,42 @@
+/* A set of units that run the group checks together, and their ledger. A unit is what can be blamed: within
+ * a node, one rank. When some are blamed, the rest form a new scope and start again. */
+#pragma once
+
+#include "supervisor/ledger.h"
+#include "supervisor/speed.h"
+
+struct unit {
+    int32_t first_rank;
+    uint64_t ranks;             /* a bit for each rank from `first_rank` on */
+    const struct gpu_info *gpu; /* the first */
+    bool judged;                /* its speed is fit for a verdict */
+    char name[HOST_BYTES + 24];
+};
+
+struct scope {
+    const struct options *options;
+    int64_t budget_ms;
+    uint32_t first_serial; /* its communicators' serials count up from here */
+    struct unit *units;
+    uint32_t unit_count;
+    struct ledger ledger;
+};
+
+uint32_t scope_rank_count(const struct scope *scope);
+
+/* Why a group check does not apply to this many ranks, or NULL. */
+const char *scope_skip_reason(enum check check, uint32_t rank_count);
+
+/* Plans a check on two units, or on all of them if both are NO_UNIT. */
+void scope_add_trial(struct scope *scope, enum check check, enum purpose purpose, int32_t unit_a,
+                     int32_t unit_b, int64_t left_ms);
+
+int32_t scope_unit_of(const struct scope *scope, int32_t rank);
+
+/* The latest figure of the whole group's slowest rank. */
+bool scope_value(const struct scope *scope, enum metric metric, double *value);
+
+/* How far the whole group's latest figures for this check lag. It counts only once confirmed. */
+struct lag scope_lag(const struct scope *scope, enum check check);
+
+void scope_free(struct scope *scope);

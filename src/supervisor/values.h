@@ -1,0 +1,30 @@
+/* Parsers for option values. They take what people type: any case, spaces around, '-' for '_'. */
+#pragma once
+
+#include "common/protocol.h"
+
+enum { ITEM_BYTES = 256 };
+
+/* Copies the next item of a list separated by commas or white space. False at the end. */
+bool value_next_item(const char **list, char item[static ITEM_BYTES]);
+
+bool value_is_name(const char *text, const char *name);
+bool value_integer(const char *text, uint64_t least, uint64_t most, uint64_t *out);
+
+/* A plain decimal above zero. */
+bool value_decimal(const char *text, double *out);
+
+/* From 1 ms to 30 days: 500ms, 30s, 1.5m, 1h30m, or bare seconds. */
+bool value_duration(const char *text, int64_t *ms);
+
+bool value_switch(const char *text, bool *out);
+
+/* A GPU named by index, by PCI address, or by its UUID or the start of that. */
+struct gpu_name {
+    enum { GPU_BY_INDEX, GPU_BY_ADDRESS, GPU_BY_UUID } kind;
+    uint32_t index;
+    char text[48];
+};
+
+bool value_gpu_name(const char *text, struct gpu_name *name);
+bool value_names_gpu(const struct gpu_name *name, const struct gpu_info *gpu);

@@ -1,0 +1,141 @@
+#include "supervisor/verdict.h"
+
+#include "common/util.h"
+
+#include <stdlib.h>
+
+PRINTF_LIKE(4, 5)
+static void add_not_tested(const struct run *run, struct verdict *verdict, enum check check,
+                           const char *format, ...)
+{
+    struct record record = {.reason = REASON_NOT_TESTED};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(record.detail, sizeof record.detail, format, arguments);
+    va_end(arguments);
+    findings_add(run, &verdict->storage, check, NO_RANK, &record, false);
+}
+
+static bool is_drilled(const struct options *options, enum check check)
+{
+    for (uint32_t i = 0; i < options->drill_count; i++) {
+        if (options->drills[i].check == check)
+            return true;
+    }
+    return false;
+}
+
+static bool has_failed(const struct verdict *verdict, enum check check)
+{
+    const struct finding *findings = (const struct finding *)verdict->storage.data;
+    for (size_t i = 0; i < verdict->storage.size / sizeof *findings; i++) {
+        if (findings[i].check == check && !findings[i].advisory)
+            return true;
+    }
+    return false;
+}
+
+/* What the operator asked for by name must not pass in silence because it does not apply. */
+static void add_unmet_requests(const struct run *run, struct verdict *verdict)
+{
+    const struct options *options = &run->options;
+    for (enum check check = 0; check < CHECK_COUNT && run->node.rank_count > 0; check++) {
+        const struct coverage *coverage = &verdict->checks[check];
+        if (coverage->state == STATE_SKIP && ((options->named >> check & 1) || is_drilled(options, check)))
+            add_not_tested(run, verdict, check, "%s was asked for, but %s", checks[check].name,
+                           coverage->why_skipped);
+    }
+    for (enum metric metric = 0; metric < METRIC_COUNT && run->node.rank_count > 0; metric++) {
+        const enum check check = metrics[metric].check;
+        const struct coverage *coverage = &verdict->checks[check];
+        if (options->minimum[metric] > 0 && verdict->metrics[metric] < 0 &&
+            coverage->state != STATE_NOT_RUN && !has_failed(verdict, check))
+            add_not_tested(run, verdict, check, "%s of --min was not measured: %s", metrics[metric].name,
+                           coverage->state == STATE_SKIP ? coverage->why_skipped : "it does not apply here");
+    }
+}
+
+static enum state with_finding(const struct options *options, enum state state, const struct finding *finding)
+{
+    if (reasons[finding->reason].status == STATUS_INCOMPLETE)
+        return state;
+    const enum state found = finding_fails(options, finding) ? STATE_FAIL : STATE_WARN;
+    return MAX(state, found);
+}
+
+enum state verdict_rank_state(const struct run *run, const struct verdict *verdict, uint32_t rank,
+                              enum check check)
+{
+    enum state state = coverage_of_rank(run, rank, check).state;
+    for (const struct finding *finding = verdict->findings;
+         finding < verdict->findings + verdict->finding_count; finding++) {
+        const bool whole_group = finding->gpu == NO_GPU && (checks[check].traits & TRAIT_GROUP);
+        if (finding->check == check &&
+            (whole_group || finding->gpu == (int32_t)node_gpu(&run->node, rank)->index))
+            state = with_finding(&run->options, state, finding);
+    }
+    return state;
+}
+
+static int by_weight(const void *left, const void *right, void *context)
+{
+    const struct options *options = context;
+    const struct finding *a = left;
+    const struct finding *b = right;
+    const int keys[] = {
+        (int)finding_fails(options, b) - (int)finding_fails(options, a),
+        (int)reasons[a->reason].status - (int)reasons[b->reason].status,
+        (int)a->reason - (int)b->reason,
+        (int)a->check - (int)b->check,
+        a->gpu - b->gpu,
+    };
+    for (uint32_t i = 0; i < COUNT_OF(keys); i++) {
+        if (keys[i] != 0)
+            return keys[i];
+    }
+    return 0;
+}
+
+static void choose_lead(const struct run *run, struct verdict *verdict)
+{
+    verdict->lead = (struct finding){.reason = REASON_OK};
+    verdict->status = STATUS_PASS;
+    if (verdict->finding_count > 0) {
+        qsort_r(verdict->storage.data, verdict->finding_count, sizeof *verdict->findings, by_weight,
+                (void *)&run->options);
+        verdict->lead = verdict->findings[0];
+        verdict->status =
+            finding_fails(&run->options, &verdict->lead) ? reasons[verdict->lead.reason].status : STATUS_WARN;
+    }
+    if (verdict->storage.failed && statuses[verdict->status].exit_code == 0) {
+        verdict->lead = (struct finding){REASON_INTERNAL_ERROR, .detail = "the supervisor ran out of memory"};
+        verdict->status = STATUS_ERROR;
+    }
+    verdict->exit_code =
+        statuses[verdict->status].exit_code + (verdict->status == STATUS_INTERRUPTED ? run->stop_signal : 0);
+}
+
+void verdict_reach(const struct run *run, struct verdict *verdict)
+{
+    *verdict = (struct verdict){0};
+    for (enum check check = 0; check < CHECK_COUNT; check++)
+        verdict->checks[check] = coverage_of_node(run, check);
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+        verdict->metrics[metric] = coverage_value(run, metric);
+    findings_gather(run, &verdict->storage);
+    add_unmet_requests(run, verdict);
+    verdict->findings = (const struct finding *)verdict->storage.data;
+    verdict->finding_count = (uint32_t)(verdict->storage.size / sizeof *verdict->findings);
+    for (uint32_t i = 0; i < verdict->finding_count; i++) {
+        const struct finding *finding = &verdict->findings[i];
+        if (finding->check != CHECK_NONE)
+            verdict->checks[finding->check].state =
+                with_finding(&run->options, verdict->checks[finding->check].state, finding);
+    }
+    choose_lead(run, verdict);
+}
+
+void verdict_free(struct verdict *verdict)
+{
+    buffer_free(&verdict->storage);
+}

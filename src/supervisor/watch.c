@@ -1,0 +1,52 @@
+#include "supervisor/watch.h"
+
+#include "common/text.h"
+#include "common/util.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LONGEST_GAP_MS = 250,   /* a longer one means that we were frozen or starved too */
+    BUSY_MINOR_FAULTS = 32, /* this many between looks is work; a waiting loop makes a few at most */
+};
+
+static uint64_t nth_number(const char *text, uint32_t skipped)
+{
+    for (; skipped > 0 && text != NULL; skipped--)
+        text = strchr(text + 1, ' ');
+    return text != NULL ? strtoull(text, NULL, 10) : 0;
+}
+
+struct sighting watch_look(pid_t pid, uint64_t beats)
+{
+    struct sighting seen = {.at_ms = clock_ms(), .beats = beats};
+    char path[64];
+    char text[512];
+    /* The main thread makes every call. The helper threads of a hung library often stay busy. */
+    TEXT_SET(path, "/proc/%d/task/%d/stat", pid, pid);
+    const char *name_end = text_read_file(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    if (name_end != NULL && name_end[1] == ' ') {
+        seen.stopped = name_end[2] == 'T' || name_end[2] == 't';
+        seen.minor_faults = nth_number(name_end + 1, 7);
+        seen.major_faults = nth_number(name_end + 1, 9);
+    }
+    TEXT_SET(path, "/proc/%d/schedstat", pid);
+    if (text_read_file(path, text, sizeof text) && text[0] != '\0')
+        seen.queued_ms = nth_number(text, 1) / 1000000;
+    return seen;
+}
+
+void watch_update(struct watch *watch, struct sighting now)
+{
+    const struct sighting last = watch->last;
+    watch->last = now;
+    if (now.beats != last.beats || now.major_faults > last.major_faults ||
+        now.minor_faults >= last.minor_faults + BUSY_MINOR_FAULTS) {
+        watch->stalled_ms = 0;
+        return;
+    }
+    /* The kernel books a wait for the CPU when it ends, so it can take back time counted at earlier looks. */
+    const int64_t queued_ms = (int64_t)(now.queued_ms - MIN(last.queued_ms, now.queued_ms));
+    watch->stalled_ms = MAX(watch->stalled_ms + MIN(now.at_ms - last.at_ms, LONGEST_GAP_MS) - queued_ms, 0);
+}

@@ -1,0 +1,202 @@
+#include "worker/driver.h"
+
+#include "common/build_info.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct driver cu;
+static struct host_facts facts;
+static bool loaded;
+
+const struct host_facts *driver_host_facts(void)
+{
+    return &facts;
+}
+
+static bool stop_with_code(struct task *task, enum reason reason, CUresult result, const char *explanation)
+{
+    const char *name = NULL;
+    if (cu.GetErrorName == NULL || cu.GetErrorName(result, &name) != CUDA_SUCCESS || name == NULL)
+        name = "no name";
+    return task_stop(task, reason, (int32_t)result, "%s returned %d (%s)%s%s", task->progress->call, result,
+                     name, explanation[0] != '\0' ? ": " : "", explanation);
+}
+
+static enum reason reason_for(CUresult result, enum reason otherwise)
+{
+    switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+        return REASON_GPU_OUT_OF_MEMORY;
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+        return REASON_GPU_OCCUPIED;
+    case CUDA_ERROR_NO_BINARY_FOR_GPU:
+        return REASON_GPU_UNSUPPORTED;
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+        return REASON_ECC_ERROR;
+    case CUDA_ERROR_SYSTEM_NOT_READY:
+        return REASON_FABRIC_NOT_READY;
+    default:
+        return otherwise;
+    }
+}
+
+bool driver_check(struct task *task, CUresult result)
+{
+    return result == CUDA_SUCCESS || stop_with_code(task, reason_for(result, REASON_CUDA_ERROR), result, "");
+}
+
+/* Follows links, since the real file's name carries the driver's version. */
+static void library_path(const void *symbol, char path[static PATH_MAX])
+{
+    Dl_info found;
+    const char *name = dladdr(symbol, &found) != 0 ? found.dli_fname : "an unknown path";
+    if (realpath(name, path) == NULL)
+        text_format(path, PATH_MAX, "%s", name);
+}
+
+static const char *library_version(const char *path)
+{
+    const char *suffix = strstr(basename(path), ".so.");
+    return suffix != NULL && strchr(suffix + 4, '.') != NULL ? suffix + 4 : "of unknown version";
+}
+
+bool driver_mismatch(struct task *task, int32_t code, const void *symbol)
+{
+    char path[PATH_MAX];
+    library_path(symbol, path);
+    return task_stop(task, REASON_DRIVER_MISMATCH, code,
+                     "%s returned %d: the library is %s but the kernel module is %s; loaded %s%s",
+                     task->progress->call, code, library_version(path),
+                     facts.module_version[0] != '\0' ? facts.module_version : "of unknown version", path,
+                     strstr(path, "/compat") != NULL ? ", a compat copy that shadows the host's" : "");
+}
+
+static void describe_bus(char *out, size_t size)
+{
+    if (!facts.bus_readable)
+        text_format(out, size, "the PCI bus cannot be read");
+    else if (facts.gpu_count == 0)
+        text_format(out, size, "no NVIDIA GPU is on the PCI bus");
+    else
+        text_format(out, size, "the PCI bus has %u NVIDIA GPU%s", facts.gpu_count,
+                    facts.gpu_count == 1 ? "" : "s");
+}
+
+static void explain_no_gpu(char *out, size_t size)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible != NULL && visible[0] == '\0') {
+        text_format(out, size, "CUDA_VISIBLE_DEVICES is empty");
+        return;
+    }
+    describe_bus(out, size);
+    for (uint32_t i = 0; i < facts.gpu_count; i++) {
+        if (facts.gpus[i].driver[0] != '\0' && strcmp(facts.gpus[i].driver, "nvidia") != 0) {
+            text_append(out, size, "; %s is bound to %s", facts.gpus[i].pci, facts.gpus[i].driver);
+            return;
+        }
+    }
+    if (facts.module_version[0] == '\0')
+        text_append(out, size, "; no nvidia module is loaded in this kernel");
+    if (visible != NULL)
+        text_append(out, size, "; CUDA_VISIBLE_DEVICES is '%s'", visible);
+    else if (facts.module_version[0] != '\0' && facts.gpu_count > 0)
+        text_append(out, size, "; the container may have none, or MIG may be on with no instance");
+}
+
+static bool judge_init(struct task *task, CUresult result)
+{
+    char path[PATH_MAX];
+    char explanation[DETAIL_BYTES] = "";
+    int version = 0;
+    library_path((const void *)cu.Init, path);
+    if (result == CUDA_ERROR_STUB_LIBRARY)
+        return task_stop(task, REASON_STUB_DRIVER, (int32_t)result, "%s is the toolkit's stub, not a driver",
+                         path);
+    if (result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH || result == CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE)
+        return driver_mismatch(task, (int32_t)result, (const void *)cu.Init);
+    if (cu.DriverGetVersion != NULL && cu.DriverGetVersion(&version) == CUDA_SUCCESS && version > 0 &&
+        (uint32_t)version / 1000 < build_info.cuda / 1000)
+        return task_stop(task, REASON_DRIVER_TOO_OLD, (int32_t)result,
+                         "the driver (%s) offers CUDA %d.%d; this build needs CUDA %u, from driver %u on",
+                         library_version(path), version / 1000, version % 1000 / 10, build_info.cuda / 1000,
+                         build_info.oldest_driver);
+    if (result == CUDA_SUCCESS)
+        return true;
+    if (result != CUDA_ERROR_NO_DEVICE)
+        return stop_with_code(task, reason_for(result, REASON_DRIVER_ERROR), result, "");
+    explain_no_gpu(explanation, sizeof explanation);
+    return stop_with_code(task, REASON_NO_GPU, result, explanation);
+}
+
+/* Returns a symbol that the library lacks, or NULL. */
+static const char *resolve(void *library)
+{
+    const char *missing = NULL;
+#define X(name, suffix, version) \
+    cu.name = (PFN_cu##name##_v##version)dlsym(library, "cu" #name suffix); \
+    missing = missing == NULL && cu.name == NULL ? "cu" #name suffix : missing;
+    DRIVER_CALLS(X)
+#undef X
+    return missing;
+}
+
+bool driver_load(struct task *task)
+{
+    if (loaded)
+        return true;
+    task_enter_start(task, "reading /sys and /proc");
+    host_read(&facts);
+    task_enter_start(task, "dlopen(libcuda.so.1)");
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (library == NULL) {
+        char bus[64];
+        describe_bus(bus, sizeof bus);
+        return task_stop(task, REASON_NO_DRIVER, 0, "%s; %s", dlerror(), bus);
+    }
+    /* cuInit's answer explains more than a missing symbol does, so it comes first. */
+    const char *missing = resolve(library);
+    if (cu.Init != NULL && !(task_enter_start(task, "cuInit") && judge_init(task, cu.Init(0))))
+        return false;
+    if (missing != NULL)
+        return task_stop(task, REASON_NO_DRIVER, 0, "libcuda.so.1 lacks %s", missing);
+    loaded = true;
+    return true;
+}
+
+static uint32_t attribute(struct task *task, CUdevice device, CUdevice_attribute which)
+{
+    int value = 0;
+    return CU(task, DeviceGetAttribute, &value, which, device) && value > 0 ? (uint32_t)value : 0;
+}
+
+bool driver_describe(struct task *task, int32_t ordinal, CUdevice *device, struct gpu_info *info)
+{
+    CUuuid uuid;
+    size_t memory_bytes;
+    *info = (struct gpu_info){0};
+    if (!CU(task, DeviceGet, device, ordinal) ||
+        !CU(task, DeviceGetName, info->model, sizeof info->model - 1, *device) ||
+        !CU(task, DeviceGetPCIBusId, info->pci, sizeof info->pci - 1, *device) ||
+        !CU(task, DeviceGetUuid, &uuid, *device) || !CU(task, DeviceTotalMem, &memory_bytes, *device))
+        return false;
+    for (char *at = info->pci; *at != '\0'; at++) /* as sysfs and lspci spell it */
+        *at = (char)(*at >= 'A' && *at <= 'F' ? *at - 'A' + 'a' : *at);
+    info->flags = (strstr(info->model, " MIG ") != NULL ? GPU_MIG : 0U) |
+                  (attribute(task, *device, CU_DEVICE_ATTRIBUTE_INTEGRATED) ? GPU_INTEGRATED : 0U);
+    TEXT_SET(info->uuid, "%s", info->flags & GPU_MIG ? "MIG" : "GPU");
+    for (uint32_t i = 0; i < sizeof uuid.bytes; i++)
+        TEXT_ADD(info->uuid, "%s%02x", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "",
+                 (uint8_t)uuid.bytes[i]);
+    info->memory_bytes = memory_bytes;
+    info->architecture = 10 * attribute(task, *device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                         attribute(task, *device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    info->multiprocessors = attribute(task, *device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    const uint64_t clock_khz = attribute(task, *device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+    const uint64_t bus_bits = attribute(task, *device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
+    info->peak_memory_gbps = (uint32_t)(2 * clock_khz * bus_bits / 8 / 1000000);
+    return !task->stopped;
+}

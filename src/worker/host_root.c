@@ -1,0 +1,6 @@
+#include "worker/host.h"
+
+const char *host_root(void)
+{
+    return "";
+}

@@ -1,0 +1,11 @@
+/* The worker's own output, which the supervisor gave it as a file in memory. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Searches ignore all that was written before this call. */
+void log_mark(void);
+
+/* Copies the rest of the line after the first `marker`. Gives "" and false if there is none. */
+bool log_find(const char *marker, char *out, size_t size);

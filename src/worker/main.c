@@ -1,0 +1,86 @@
+/* The worker: the only process that runs NVIDIA's code. It answers each step with one record until the
+ * supervisor ends it, and never judges speed. */
+#include "checks/checks.h"
+#include "common/link.h"
+#include "common/util.h"
+#include "worker/comm.h"
+#include "worker/log.h"
+#include "worker/survey.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+static void (*const check_functions[CHECK_COUNT])(struct task *task) = {
+#define X(id, name, ...) check_##name,
+    CHECKS(X)
+#undef X
+};
+
+/* Both drills are staged on the host, so they leave the GPU as it was. */
+static void drill_hang_or_crash(struct task *task)
+{
+    const uint32_t drill = task->step->drill;
+    if ((drill != DRILL_HANG && drill != DRILL_CRASH) || !task_enter(task, "the drill"))
+        return;
+    if (drill == DRILL_CRASH)
+        abort();
+    for (;;)
+        pause();
+}
+
+static void run_check(struct task *task, struct link *link)
+{
+    const struct step *step = task->step;
+    /* The driver check looks at the GPU before it opens it. */
+    if (step->check != CHECK_DRIVER && !gpu_open(task))
+        return;
+    if (step->group.serial != 0 && !comm_join(task, link))
+        return;
+    drill_hang_or_crash(task);
+    check_functions[step->check](task);
+    gpu_release(task);
+}
+
+static void answer(const struct step *step, struct link *link, struct progress *progress)
+{
+    static struct gpu gpu;
+    struct record record = {0};
+    struct task task = {step, &record, progress, &gpu, .started_ms = clock_ms()};
+    log_mark();
+    if (step->flags & STEP_SURVEY) {
+        struct survey survey = {0};
+        survey_take(&task, &survey);
+        link_send(link, FRAME_SURVEY, &survey);
+    } else {
+        run_check(&task, link);
+    }
+    if (record.reason == REASON_NOT_RUN)
+        record.reason = REASON_OK;
+    record.elapsed_ms = (uint32_t)(clock_ms() - task.started_ms);
+    link_send(link, FRAME_RECORD, &record);
+}
+
+int main(void)
+{
+    struct progress *progress =
+        mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED, WORKER_PROGRESS_FD, 0);
+    if (progress == MAP_FAILED) {
+        fputs("selftest's worker can only be started by selftest\n", stderr);
+        return 1;
+    }
+    progress->beats++;
+    prctl(PR_SET_NAME, WORKER_NAME);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+
+    struct link link = {.fd = WORKER_LINK_FD};
+    struct frame frame;
+    for (bool first = true; link_receive(&link, &frame) && frame.type == FRAME_STEP; first = false) {
+        if (first)
+            comm_configure(&frame.as.step);
+        answer(&frame.as.step, &link, progress);
+    }
+    _exit(0); /* The libraries' exit handlers can hang. */
+}

@@ -1,0 +1,50 @@
+#include "worker/survey.h"
+
+#include "common/util.h"
+#include "worker/driver.h"
+#include "worker/management.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int by_address(const void *left, const void *right)
+{
+    return strcmp(((const struct gpu_info *)left)->pci, ((const struct gpu_info *)right)->pci);
+}
+
+static void list_unseen(const struct host_facts *facts, struct survey *survey)
+{
+    for (uint32_t i = 0; i < facts->gpu_count; i++) {
+        struct gpu_info key;
+        TEXT_SET(key.pci, "%s", facts->gpus[i].pci);
+        if (bsearch(&key, survey->gpus, survey->gpu_count, sizeof key, by_address) == NULL)
+            TEXT_ADD(survey->unseen, "%s%s", survey->unseen[0] != '\0' ? ", " : "", key.pci);
+    }
+}
+
+void survey_take(struct task *task, struct survey *survey)
+{
+    int version;
+    int count;
+    if (!driver_load(task) || !CU(task, DriverGetVersion, &version) || !CU(task, DeviceGetCount, &count))
+        return;
+    if (count <= 0 || count > RANK_LIMIT) {
+        task_stop(task, count <= 0 ? REASON_NO_GPU : REASON_INTERNAL_ERROR, 0,
+                  "the driver shows %d GPUs; selftest takes 1 to %d", count, RANK_LIMIT);
+        return;
+    }
+    for (int32_t i = 0; i < count; i++) {
+        CUdevice device;
+        if (!driver_describe(task, i, &device, &survey->gpus[i]))
+            return;
+    }
+    survey->cuda = (uint32_t)version;
+    survey->gpu_count = (uint32_t)count;
+    /* nvidia-smi counts in bus order. NVML corrects this where CUDA shows only some of its GPUs. */
+    qsort(survey->gpus, survey->gpu_count, sizeof survey->gpus[0], by_address);
+    for (uint32_t i = 0; i < survey->gpu_count; i++)
+        survey->gpus[i].index = i;
+    TEXT_SET(survey->driver, "%s", driver_host_facts()->module_version);
+    list_unseen(driver_host_facts(), survey);
+    management_describe(task, survey);
+}

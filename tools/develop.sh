@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# The tests and the linters, and what they need installed.
+
+python_tools=(pytest==9.2.0 ruff==0.17.8)
+
+# install_debian TOOL:PACKAGE...: installs the packages of the tools that are missing.
+install_debian() {
+    local pair packages=() as_root=()
+    for pair in "$@"; do
+        command -v "${pair%%:*}" >/dev/null || packages+=("${pair#*:}")
+    done
+    [ ${#packages[@]} -gt 0 ] || return 0
+    [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+    say "installing ${packages[*]}"
+    { "${as_root[@]}" apt-get -qq update &&
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install "${packages[@]}"; } >&2 ||
+        die "cannot install ${packages[*]}"
+}
+
+install_python_tools() {
+    [ "$(cat build/venv/pins 2>/dev/null)" != "${python_tools[*]}" ] || return 0
+    install_debian python3:python3
+    python3 -c 'import ensurepip' 2>/dev/null || install_debian python3-venv:python3-venv
+    say "installing ${python_tools[*]} into build/venv"
+    python3 -m venv --clear build/venv
+    build/venv/bin/python -m pip install --quiet "${python_tools[@]}" >&2
+    echo "${python_tools[*]}" >build/venv/pins
+}
+
+run_tests() {
+    cd "${root:?}" || exit
+    install_debian make:make g++:g++ objdump:binutils file:file
+    (build_targets selftest sim sanitized)
+    install_python_tools
+    # A real driver library, which the tests load with no kernel module behind it.
+    [ -d build/driver ] || fetch_debian libcuda1 "$PWD/build/driver"
+    build/venv/bin/python -m pytest "$@"
+}
+
+# Installs nothing: GPU machines often have no network, and PyTorch must match their driver.
+run_gpu_tests() {
+    cd "${root:?}" || exit
+    need python3 nvidia-smi
+    python3 -c 'import pytest, torch' || die "gpu-test needs pytest and PyTorch in python3"
+    (build_targets selftest)
+    python3 -m pytest -o testpaths=tests/gpu "$@"
+}
+
+run_linters() {
+    cd "${root:?}" || exit
+    install_debian make:make g++:g++ objdump:binutils shellcheck:shellcheck \
+        clang-format-14:clang-format-14 clang-tidy-14:clang-tidy-14
+    install_python_tools
+    local sources
+    mapfile -t sources < <(find selftest.c src kernels tests -regex '.*\.\(c\|h\|cu\|cuh\|cpp\)')
+    clang-format-14 --dry-run --Werror "${sources[@]}"
+    shellcheck --external-sources build.sh tools/*.sh .ci/run
+    build/venv/bin/python -m ruff check --quiet .
+    build/venv/bin/python -m ruff format --quiet --diff .
+    (build_targets lint)
+    say "lint is clean"
+}
