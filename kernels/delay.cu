@@ -11,6 +11,6 @@ static inline __device__ uint64_t now_ns()
 KERNEL(delay, delay_args)
 {
     const uint64_t start = now_ns();
-    while (now_ns() - start < args.nanoseconds)
+    while (static_cast<float>(now_ns() - start) < args.nanoseconds)
         ;
 }

@@ -124,5 +124,5 @@ struct flip_args {
 };
 
 struct delay_args {
-    uint64_t nanoseconds;
+    float nanoseconds;
 };

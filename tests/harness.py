@@ -34,7 +34,7 @@ class Result:
     def expect(self, status, reason="ok", *details):
         assert (self["status"], self["reason"]) == (status, reason), f"{self.line}\n{self.stderr}"
         for detail in details:
-            assert detail in self["detail"]
+            assert detail in self["detail"], self["detail"]
         return self
 
     def blamed(self, field):
@@ -79,7 +79,11 @@ def end_all():
 
 class Running:
     def __init__(self, program, *arguments, env=None, prefix=(), **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL} | options
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "stdin": subprocess.DEVNULL,
+        } | options
         arguments = [a if isinstance(a, bytes) else str(a) for a in arguments]
         self.began = time.monotonic()
         self.process = spawn([*prefix, program, *arguments], env=environment(**(env or {})), **options)

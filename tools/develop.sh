@@ -57,6 +57,6 @@ run_linters() {
     shellcheck --external-sources build.sh tools/*.sh .ci/run
     build/venv/bin/python -m ruff check --quiet .
     build/venv/bin/python -m ruff format --quiet --diff .
-    (build_targets lint)
+    (build_targets --keep-going lint)
     say "lint is clean"
 }

@@ -19,9 +19,6 @@ void findings_add(const struct run *run, struct buffer *findings, enum check che
         node_name_rank(node, (uint32_t)rank, finding.detail, sizeof finding.detail);
         TEXT_ADD(finding.detail, ": ");
     }
-    const enum status status = reasons[record->reason].status;
-    if (check != CHECK_NONE && (status == STATUS_HANG || record->reason == REASON_WORKER_DIED))
-        TEXT_ADD(finding.detail, "%s: ", checks[check].name);
     TEXT_ADD(finding.detail, "%s", record->detail);
     if (record->reason == REASON_WRONG_RESULT)
         TEXT_ADD(finding.detail, "; seed %" PRIu64, run->options.seed);

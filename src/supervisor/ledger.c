@@ -68,6 +68,8 @@ struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *t
 {
     struct outcome outcome = {OUTCOME_SKIPPED, NULL};
     const struct entry *seen = NULL;
+    if (trial->count == 0 || ledger->entries == NULL)
+        return (struct outcome){OUTCOME_UNFINISHED, NULL};
     for (uint32_t i = 0; i < trial->count; i++) {
         const struct entry *entry = &ledger->entries[trial->first + i];
         if (ledger_is_own_failure(entry))

@@ -123,7 +123,7 @@ static void arrange_descriptors(const int *fds, uint32_t count)
 {
     int moved[CHILD_FD_LIMIT];
     for (uint32_t i = 0; i < count; i++)
-        moved[i] = fds[i] >= 0 ? fcntl(fds[i], F_DUPFD, CHILD_FD_LIMIT) : -1;
+        moved[i] = fds[i] >= 0 && fds[i] < (int)count ? fcntl(fds[i], F_DUPFD, count) : fds[i];
     for (uint32_t i = 0; i < count; i++) {
         if (moved[i] >= 0)
             dup2(moved[i], (int)i);

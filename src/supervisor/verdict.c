@@ -25,11 +25,12 @@ static bool is_drilled(const struct options *options, enum check check)
     return false;
 }
 
+/* CHECK_NONE asks about any. */
 static bool has_failed(const struct verdict *verdict, enum check check)
 {
     const struct finding *findings = (const struct finding *)verdict->storage.data;
     for (size_t i = 0; i < verdict->storage.size / sizeof *findings; i++) {
-        if (findings[i].check == check && !findings[i].advisory)
+        if ((check == CHECK_NONE || findings[i].check == check) && !findings[i].advisory)
             return true;
     }
     return false;
@@ -52,6 +53,15 @@ static void add_unmet_requests(const struct run *run, struct verdict *verdict)
             coverage->state != STATE_NOT_RUN && !has_failed(verdict, check))
             add_not_tested(run, verdict, check, "%s of --min was not measured: %s", metrics[metric].name,
                            coverage->state == STATE_SKIP ? coverage->why_skipped : "it does not apply here");
+    }
+}
+
+/* A pass is earned, even if nothing says why a check did not run. */
+static void add_unexplained_gap(const struct run *run, struct verdict *verdict)
+{
+    for (enum check check = 0; check < CHECK_COUNT; check++) {
+        if (verdict->checks[check].state == STATE_NOT_RUN && !has_failed(verdict, CHECK_NONE))
+            add_not_tested(run, verdict, check, "%s did not run", checks[check].name);
     }
 }
 
@@ -124,6 +134,7 @@ void verdict_reach(const struct run *run, struct verdict *verdict)
         verdict->metrics[metric] = coverage_value(run, metric);
     findings_gather(run, &verdict->storage);
     add_unmet_requests(run, verdict);
+    add_unexplained_gap(run, verdict);
     verdict->findings = (const struct finding *)verdict->storage.data;
     verdict->finding_count = (uint32_t)(verdict->storage.size / sizeof *verdict->findings);
     for (uint32_t i = 0; i < verdict->finding_count; i++) {

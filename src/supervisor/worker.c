@@ -144,8 +144,8 @@ void worker_cancel(struct worker *worker, bool hung)
     if (worker->state == WORKER_BUSY) {
         note_call(worker, record);
         if (hung) {
-            record_fail(record, REASON_CALL_STUCK, "no progress in %s for %.1f s%s", record->call,
-                        (double)worker->watch.stalled_ms / 1e3,
+            record_fail(record, REASON_CALL_STUCK, "%s made no progress in %s for %.1f s%s",
+                        checks[worker->step.check].name, record->call, (double)worker->watch.stalled_ms / 1e3,
                         worker->watch.last.stopped ? "; the worker has been stopped by a signal" : "");
             record->flags = is_in_collective(worker) ? RECORD_COLLECTIVE : 0;
             worker->hung = !is_in_collective(worker);
@@ -196,25 +196,33 @@ static void read_last_output(const struct worker *worker, char *out, size_t size
     text_format(out, size, "%s", newline != NULL ? newline + 1 : text);
 }
 
+/* Before the worker's main has run, only the host's loader speaks, and its first line says the most. */
+static bool was_refused_by_loader(const struct worker *worker, struct record *record)
+{
+    char output[DETAIL_BYTES] = "";
+    if (worker->progress->beats != 0 || pread(worker->log_fd, output, sizeof output - 1, 0) <= 0 ||
+        (strstr(output, "GLIBC_") == NULL && strstr(output, "loading shared libraries") == NULL &&
+         strstr(output, "symbol") == NULL))
+        return false;
+    return record_fail(record, REASON_NO_GLIBC,
+                       "glibc %s or later is needed, and the host's loader says: %.*s", build_glibc,
+                       (int)strcspn(output, "\n"), output);
+}
+
 static void describe_death(const struct worker *worker, int status, struct record *record)
 {
     char output[DETAIL_BYTES];
     char cause[64];
-    read_last_output(worker, output, sizeof output);
-    if (worker->progress->beats == 0 && WIFEXITED(status) &&
-        (strstr(output, "GLIBC_") != NULL || strstr(output, "loading shared libraries") != NULL ||
-         strstr(output, "symbol") != NULL)) {
-        record_fail(record, REASON_NO_GLIBC, "glibc %s or later is needed, and the host's loader says: %s",
-                    build_glibc, output);
+    if (WIFEXITED(status) && was_refused_by_loader(worker, record))
         return;
-    }
+    read_last_output(worker, output, sizeof output);
     if (WIFSIGNALED(status))
         TEXT_SET(cause, "was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
     else
         TEXT_SET(cause, "exited with code %d", WEXITSTATUS(status));
     note_call(worker, record);
-    record_fail(record, REASON_WORKER_DIED, "the worker %s %s %s%s%s", cause,
-                worker->state == WORKER_BUSY ? "in" : "after", record->call,
+    record_fail(record, REASON_WORKER_DIED, "the worker %s %s %s of %s%s%s", cause,
+                worker->state == WORKER_BUSY ? "in" : "after", record->call, checks[worker->step.check].name,
                 output[0] != '\0' ? "; last output: " : "", output);
 }
 
@@ -240,8 +248,8 @@ static void describe_stuck(const struct worker *worker, struct record *record)
         return;
     note_call(worker, record);
     record_fail(record, REASON_WORKER_STUCK,
-                "process %d is still there %.1f s after SIGKILL; its last call was %s", worker->pid,
-                (double)waited_ms / 1e3, record->call);
+                "process %d is still there %.1f s after SIGKILL; its last call was %s of %s", worker->pid,
+                (double)waited_ms / 1e3, record->call, checks[worker->step.check].name);
 }
 
 void worker_give_up(struct worker *worker)

@@ -37,7 +37,7 @@ bool gpu_open(struct task *task)
 {
     struct gpu *gpu = task->gpu;
     const struct gpu_info *info = &task->step->gpu;
-    CUdevice device;
+    CUdevice device = 0;
     CUcontext context;
     CUmodule module;
     if (gpu->open)
@@ -162,7 +162,7 @@ void gpu_timer_stop(struct task *task, double *best_seconds)
         const double wanted = seconds * 100 / (100 - task->step->drill_percent);
         for (bool last = false; !last && !task->stopped;) {
             const double owed = MAX(wanted - seconds, 0);
-            const struct delay_args args = {(uint64_t)(MIN(owed, delay_slice_seconds) * 1e9)};
+            const struct delay_args args = {(float)(MIN(owed, delay_slice_seconds) * 1e9)};
             last = owed <= delay_slice_seconds;
             gpu_launch(task, KERNEL_DELAY, 1, &args);
             seconds = elapsed_seconds(task);

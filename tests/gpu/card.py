@@ -31,7 +31,8 @@ import ctypes, sys
 cuda = ctypes.CDLL("libcuda.so.1")
 context, address, free, total = ctypes.c_void_p(), ctypes.c_uint64(), ctypes.c_size_t(), ctypes.c_size_t()
 assert cuda.cuInit(0) == 0 and cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-assert cuda.cuCtxSetCurrent(context) == 0 and cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
+assert cuda.cuCtxSetCurrent(context) == 0
+assert cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
 assert cuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(free.value - (int(sys.argv[1]) << 20))) == 0
 print("held", flush=True)
 sys.stdin.read()

@@ -7,6 +7,7 @@ import sys
 import pytest
 from gpu import card
 from gpu.card import selftest
+from harness import wait_until
 
 RUNS = 20
 
@@ -66,4 +67,4 @@ def test_a_hang_or_a_short_budget_is_answered_within_100_ms(capsys):
 
 def wait_for_workers():
     """A budget too short for the reaping leaves the killed workers to end by themselves."""
-    card.wait_until(lambda: not card.workers_left(), "the workers to end")
+    wait_until(lambda: not card.workers_left(), "the workers to end")

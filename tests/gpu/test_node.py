@@ -36,7 +36,9 @@ LOCAL = ["pcie", "launch", "gemm", "gemm_large", "memory", "nccl"]
 
 @pytest.mark.parametrize("check", LOCAL)
 def test_one_flipped_bit_is_caught(check):
-    result = selftest("--only", check, "--inject", check).expect("fault", "wrong_result", "gpu 0", " 1 wrong ")
+    result = selftest("--only", check, "--inject", check).expect(
+        "fault", "wrong_result", "gpu 0", " 1 wrong "
+    )
     assert result["findings"][0]["uuid"] == card.query("uuid")
 
 
@@ -79,7 +81,14 @@ def test_shared_passes_within_2_gib_beside_a_job():
     card.hold_all_but(int(card.query("memory.total")) // 2)
     selftest().expect("busy", "gpu_occupied")
     before = int(card.query("memory.used"))
-    command = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "-lms", "5"]
+    command = [
+        "nvidia-smi",
+        "--id=0",
+        "--query-gpu=memory.used",
+        "--format=csv,noheader,nounits",
+        "-lms",
+        "5",
+    ]
     sampler = spawn(command, stdout=subprocess.PIPE)
     samples = [int(sampler.stdout.readline())]
     reader = threading.Thread(target=lambda: samples.extend(int(s) for s in sampler.stdout if s.strip()))

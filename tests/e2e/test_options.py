@@ -1,0 +1,130 @@
+"""The command line and the environment."""
+
+import os
+import stat
+
+import pytest
+
+NO_GPU_WORK = "crash:cuInit"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["--bugdet", "3"], "--bugdet"),
+        (["-x"], "-x"),
+        (["gemm"], "gemm"),
+        (["--budget"], "--budget"),
+        (["--budget", "--strict"], "--budget"),
+        (["--budget", "-5"], "-5"),
+        (["--budget", "0"], "'0'"),
+        (["--budget", "5x"], "5x"),
+        (["--budget", "1,5"], "1,5"),
+        (["--budget", "nan"], "nan"),
+        (["--budget", "9" * 30], "9999"),
+        (["--only", "gemm,memroy"], "memroy"),
+        (["--only", ","], "--only"),
+        (["--skip", "x" * 20000], "--skip"),
+        (["--gpus", ""], "--gpus"),
+        (["--gpus", "-1"], "-1"),
+        (["--gpus", "0-3"], "0-3"),
+        (["--expect-gpus", "4294967297"], "4294967297"),
+        (["--expect-gpus", "2.5"], "2.5"),
+        (["--min", "gemm=1"], "gemm"),
+        (["--min", "memory_gbps"], "memory_gbps"),
+        (["--min", "memory_gbps=-1"], "-1"),
+        (["--min", "memory_gbps=1e999"], "1e999"),
+        (["--min", "nccl_init_ms=5"], "nccl_init_ms"),
+        (["--tolerate", "usage"], "usage"),
+        (["--tolerate", "interrupted"], "interrupted"),
+        (["--tolerate", "ok"], "ok"),
+        (["--inject", "gemm:melt"], "melt"),
+        (["--inject", "gemm:slow=100"], "100"),
+        (["--inject", "gemm:slow"], "slow"),
+        (["--inject", "driver"], "driver"),
+        (["--inject", "nccl:slow=5"], "nccl"),
+        (["--inject", "gemm", "--skip", "gemm"], "gemm"),
+        (["--rehearse", "0"], "--rehearse"),
+        (["--seed", str(2**64)], str(2**64)),
+        (["--strict=maybe"], "maybe"),
+        (["--report", "/no/such/folder/r"], "/no/such/folder/r"),
+        (["--report", "/"], "directory"),
+        (["--report", ""], "--report"),
+        (["--tolerate", "all", "--only", "nothing"], "nothing"),
+    ],
+)
+def test_bad_input_is_named_before_any_gpu_work(sim, arguments, named):
+    result = sim("-q", *arguments, faults=NO_GPU_WORK).expect("usage", "bad_usage", named)
+    assert named in result.stderr
+
+
+def test_a_bad_variable_is_named_unless_a_flag_overrides_it(sim):
+    sim(env={"SELFTEST_BUDGET": "soon"}).expect("usage", "bad_usage", "SELFTEST_BUDGET", "soon")
+    assert sim("--budget", 9, env={"SELFTEST_BUDGET": "soon"}).expect("pass")["budget_ms"] == 9000
+
+
+def test_a_drill_on_a_gpu_that_is_not_tested(sim):
+    sim("--inject", "gemm@5", gpus=2).expect("usage", "bad_usage", "'5'")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "budget_ms"),
+    [
+        (["--budget=30"], 30000),
+        (["--budget", "30S"], 30000),
+        (["--budget", "30\r"], 30000),
+        (["--budget", " 1.5m"], 90000),
+        (["--BUDGET", "1m30s", "\r"], 90000),
+        (["--budget", "2 h"], 7200000),
+    ],
+)
+def test_spellings_of_a_budget(sim, arguments, budget_ms):
+    assert sim("--only", "driver", *arguments).expect("pass")["budget_ms"] == budget_ms
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "passed"),
+    [
+        (["--only", "GEMM, memory"], {}, {"gemm", "memory"}),
+        (["--only", "gemm,", "--only", "pcie"], {}, {"gemm", "pcie"}),
+        (["--only", "compute", "--skip", "gemm-large,Launch"], {}, {"gemm"}),
+        (["--skip", "driver,node,comm,compute"], {}, set()),
+        ([], {"SELFTEST_ONLY": "memory\r", "SELFTEST_SKIP": "", "SELFTEST_GPUS": "\r"}, {"memory"}),
+        (["--only", "pcie"], {"SELFTEST_ONLY": "memory"}, {"pcie"}),
+    ],
+)
+def test_choosing_checks(sim, arguments, env, passed):
+    checks = sim(*arguments, env=env).expect("pass")["checks"]
+    assert {name for name, state in checks.items() if state != "skip"} == {"driver"} | passed
+
+
+def test_switches_have_twins_and_drills_have_none(sim):
+    warning = {"gpus": 2, "faults": "speed:gemm=85@1"}
+    sim(env={"SELFTEST_STRICT": "true\r"}, **warning).expect("slow", "gemm_slow")
+    sim(env={"SELFTEST_STRICT": "0"}, **warning).expect("warn", "gemm_slow")
+    result = sim(env={"SELFTEST_INJECT": "gemm", "SELFTEST_REHEARSE": "2", "SELFTEST_VERSION": "1.2"})
+    assert "rehearsal" not in result.expect("pass").line
+
+
+@pytest.mark.parametrize("tolerated", ["wrong_result", "FAULT", "all"])
+def test_tolerated_findings_only_warn_even_when_strict(sim, tolerated):
+    result = sim("--strict", "--tolerate", tolerated, "--only", "gemm", faults="corrupt:gemm")
+    assert result.expect("warn", "wrong_result")["checks"]["gemm"] == "warn"
+
+
+def test_what_is_not_tolerated_leads(sim):
+    faults = "corrupt:gemm@0 speed:memory=50@1"
+    sim(gpus=3, faults=faults).expect("fault", "wrong_result")
+    sim("--tolerate", "fault", gpus=3, faults=faults).expect("slow", "memory_slow")
+
+
+def test_a_report_never_replaces_what_is_no_regular_file(sim, tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    sim("--report", tmp_path / "fifo").expect("usage", "bad_usage", "not a regular file")
+    assert stat.S_ISFIFO((tmp_path / "fifo").stat().st_mode)
+
+
+def test_bad_usage_leaves_the_last_report(sim, tmp_path):
+    (tmp_path / "r").write_text("last")
+    sim("--report", tmp_path / "r", "--only", "nothing").expect("usage", "bad_usage")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["last"]

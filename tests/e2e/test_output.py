@@ -1,0 +1,83 @@
+"""The line, the report and the rows."""
+
+import os
+import pty
+import re
+import subprocess
+
+from harness import ROOT, SHIPPED, Running, read_report
+
+HOSTILE = b'a"b\\c\x1b[2J\n\xff\xc0\xaf\xc2\x9b\xc3\xa9'
+
+
+def test_foreign_text_stays_text(sim, tmp_path):
+    result = sim("--report", tmp_path / "r", env={"SIM_MODEL": os.fsdecode(HOSTILE)}).expect("pass")
+    assert result["model"] == 'a"b\\c\x1b[2J\n\ufffd\ufffd\ufffd\x9bé' == read_report(tmp_path / "r")["model"]
+    assert 'a"b\\c?[2J?????é' in result.stderr
+    assert "\x1b" not in sim(b"--only", HOSTILE).expect("usage", "bad_usage").stderr
+
+
+def test_many_findings_are_cut_with_a_count(sim, tmp_path):
+    result = sim(
+        "--only", "pcie,gemm", "--report", tmp_path / "r", gpus=16, faults="corrupt:gemm corrupt:h2d"
+    )
+    assert result["findings_omitted"] > 0 and len(result["findings"]) + result["findings_omitted"] == 32
+    assert len(read_report(tmp_path / "r")["findings"]) == 32
+
+
+def test_the_report_holds_the_line_and_the_rest(sim, tmp_path):
+    (tmp_path / "real").write_text("old")
+    (tmp_path / "link").symlink_to("real")
+    seed = 2**64 - 1
+    result = sim(
+        "--report", tmp_path / "link", "--seed", seed, "--skip", "pcie", gpus=2, env={"NCCL_ALGO": "Ring"}
+    )
+    report = read_report(tmp_path / "real")
+    assert all(report[key] == value for key, value in result.line.items() if key != "elapsed_ms")
+    assert report["seed"] == seed and "NCCL_ALGO=Ring" in report["nccl_settings"]
+    assert report["skipped"]["pcie"] == "it was not chosen" and "MiB" in report["skipped"]["gemm_large"]
+    assert [rank["serial"] for rank in report["ranks"]] == ["SERIAL0", "SERIAL1"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "real"]
+
+
+def test_the_line_gives_the_worst_gpus_figure(sim):
+    assert (
+        round(sim(gpus=3, faults="speed:gemm=95@1").expect("pass")["metrics"]["gemm_bf16_tflops"], 1) == 750.5
+    )
+
+
+def test_rows(sim):
+    result = sim(faults="corrupt:gemm")
+    assert re.search(r"^pass +memory +bandwidth 3100 GB/s", result.stderr, re.M)
+    assert re.search(r"^fail +gemm", result.stderr, re.M) and result["detail"] in result.stderr
+    assert result["remedy"] in result.stderr and "\x1b" not in result.stderr
+    assert sim("-q").stderr == "" == sim(env={"SELFTEST_QUIET": 1}).stderr
+    assert "rank 0] gemm ok" in sim("-v", env={"SELFTEST_QUIET": 1}).stderr
+
+
+def test_a_terminal_shows_what_is_running(program):
+    reader, terminal = pty.openpty()
+    running = Running(program, env={"TERM": "xterm", "SIM_FAULTS": "hang:cublasLtMatmul"}, stderr=terminal)
+    os.close(terminal)
+    screen = b""
+    while not screen.endswith(b"running  gemm"):
+        screen += os.read(reader, 4096)
+    os.close(reader)
+    assert b"\r\x1b[Kpass     launch" in screen and running.process.poll() is None
+
+
+def documented(page):
+    return set(re.findall(r"`(-*[a-z0-9_-]+)", (ROOT / "docs" / page).read_text()))
+
+
+def test_the_manual_covers_the_tables():
+    def printed(option):
+        return subprocess.check_output([SHIPPED, option], text=True)
+
+    options = set(re.findall(r"^  (?:-., )?(--[a-z-]+)", printed("--help"), re.M))
+    assert len(options) >= 18 and options <= documented("options.md")
+    names = set(re.findall(r"^([a-z0-9_]+) ", printed("--list"), re.M))
+    assert {"gemm", "memory_gbps"} <= names <= documented("checks.md")
+    table = re.findall(r'X\(\w+, "(\w+)", ([A-Z]+),\s*\\?\s*"\w', (ROOT / "src/common/reasons.h").read_text())
+    rows = re.findall(r"^\| `(\w+)` \| (\w+)", (ROOT / "docs/reasons.md").read_text(), re.M)
+    assert len(table) > 25 and sorted(rows) == sorted((name, status.lower()) for name, status in table)

@@ -1,0 +1,116 @@
+/* The fake driver's devices and contexts. */
+#include "tests/sim/driver/api.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static int32_t visible[256];
+static int32_t visible_count;
+
+CUresult cuInit(unsigned flags)
+{
+    (void)flags;
+    BEGIN("cuInit");
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    visible_count = 0;
+    for (char *at = (char *)list; list != NULL && *at >= '0' && *at <= '9'; at += *at == ',') {
+        const int64_t gpu = strtol(at, &at, 10);
+        if (gpu < sim_gpu_count() && visible_count < 256)
+            visible[visible_count++] = (int32_t)gpu;
+    }
+    for (; list == NULL && (uint32_t)visible_count < sim_gpu_count() && visible_count < 256; visible_count++)
+        visible[visible_count] = visible_count;
+    return visible_count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuDriverGetVersion(int *version)
+{
+    *version = (int)sim_setting("SIM_CUDA", CUDA_VERSION);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name)
+{
+    static char text[32];
+    snprintf(text, sizeof text, "SIM_ERROR_%d", error);
+    *name = text;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    BEGIN("cuDeviceGetCount");
+    *count = visible_count;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    if (ordinal < 0 || ordinal >= visible_count)
+        return CUDA_ERROR_INVALID_DEVICE;
+    *device = visible[ordinal];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device)
+{
+    const char *model = getenv("SIM_MODEL");
+    snprintf(name, (size_t)size, "%s%s",
+             sim_fault_on(device, "gpu", "other_model") ? "Simulated other model"
+             : model != NULL                            ? model
+                                                        : "Simulated H100 80GB HBM3",
+             sim_fault_on(device, "gpu", "mig") ? " MIG 1g.10gb" : "");
+    return CUDA_SUCCESS;
+}
+
+/* The workers of one supervisor see the same GPUs, and those of another see others. */
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+    const int32_t words[4] = {device + 1, (int32_t)sim_setting("SIM_MACHINE", getppid()), 0x51, 0x51};
+    memcpy(uuid->bytes, words, sizeof uuid->bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *address, int size, CUdevice device)
+{
+    sim_pci_address(device, address, (uint32_t)size);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    const int planted = (int)sim_fault_on(device, "gpu", "architecture");
+    const int architecture = planted != 0 ? planted : 90;
+    const int values[CU_DEVICE_ATTRIBUTE_MAX] = {
+        [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = architecture / 10,
+        [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = architecture % 10,
+        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 2,
+        [CU_DEVICE_ATTRIBUTE_INTEGRATED] = (int)sim_fault_on(device, "gpu", "integrated"),
+        [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 2619000,
+        [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 5120,
+    };
+    *value = values[attribute];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
+{
+    (void)device;
+    *bytes = sim_memory_bytes();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    sim.gpu = device;
+    BEGIN("cuDevicePrimaryCtxRetain");
+    *context = (CUcontext)&sim;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context)
+{
+    return context == (CUcontext)&sim ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}

@@ -1,0 +1,80 @@
+/* The simulated machine and the faults planted in it, both read from the environment. */
+#include "tests/sim/sim.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct sim sim = {.gpu = SIM_NO_GPU};
+
+int64_t sim_setting(const char *name, int64_t otherwise)
+{
+    const char *text = getenv(name);
+    return text != NULL && text[0] != '\0' ? strtoll(text, NULL, 10) : otherwise;
+}
+
+uint32_t sim_gpu_count(void)
+{
+    return (uint32_t)sim_setting("SIM_GPUS", 1);
+}
+
+uint64_t sim_memory_bytes(void)
+{
+    return (uint64_t)sim_setting("SIM_MEMORY_MIB", 16) << 20;
+}
+
+uint64_t sim_held_bytes(int32_t gpu)
+{
+    return sim_memory_bytes() * (uint64_t)sim_fault_on(gpu, "gpu", "held") / 100;
+}
+
+void sim_pci_address(int32_t gpu, char *out, uint32_t size)
+{
+    snprintf(out, size, "0000:%02X:00.0", 0x1a + 3 * gpu);
+}
+
+int64_t sim_fault_on(int32_t gpu, const char *kind, const char *what)
+{
+    char name[96];
+    const size_t length = (size_t)snprintf(name, sizeof name, "%s:%s", kind, what);
+    for (const char *at = getenv("SIM_FAULTS"); at != NULL; at = strchr(at, ' ')) {
+        at += *at == ' ';
+        if (strncmp(at, name, length) != 0 || strchr("=@ ", at[length]) == NULL)
+            continue;
+        char *end = (char *)at + length;
+        const int64_t value = *end == '=' ? strtoll(end + 1, &end, 10) : 1;
+        if (*end != '@' || strtol(end + 1, NULL, 10) == gpu)
+            return value;
+    }
+    return 0;
+}
+
+int64_t sim_fault(const char *kind, const char *what)
+{
+    return sim_fault_on(sim.gpu, kind, what);
+}
+
+int32_t sim_call(const char *name)
+{
+    while (sim_fault("hang", name))
+        pause();
+    if (sim_fault("crash", name)) {
+        fprintf(stderr, "simulated crash in %s\n", name);
+        signal(SIGSEGV, SIG_DFL);
+        raise(SIGSEGV);
+    }
+    if (sim_fault("exit", name))
+        _exit(0);
+    const int64_t pause_ms = sim_fault("pause", name);
+    if (pause_ms > 0)
+        usleep((useconds_t)pause_ms * 1000);
+    return (int32_t)sim_fault("error", name);
+}
+
+double sim_speed(const char *what)
+{
+    const int64_t percent = sim_fault("speed", what);
+    return percent > 0 ? (double)percent / 100 : 1;
+}

@@ -1,0 +1,108 @@
+/* The fake driver's memory and copies. It is malloc's, so a sanitizer sees a kernel's stray access. */
+#include "tests/sim/driver/api.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { ALLOCATION_LIMIT = 256, CONTEXT_DIVISOR = 150 };
+
+static const double pcie_gbps = 55;
+
+static struct {
+    void *address;
+    size_t bytes;
+} allocations[ALLOCATION_LIMIT];
+
+static size_t free_bytes(void)
+{
+    size_t used = sim_held_bytes(sim.gpu) + sim_memory_bytes() / CONTEXT_DIVISOR;
+    for (uint32_t i = 0; i < ALLOCATION_LIMIT; i++)
+        used += allocations[i].bytes;
+    return used < sim_memory_bytes() ? sim_memory_bytes() - used : 0;
+}
+
+CUresult cuMemGetInfo(size_t *available, size_t *total)
+{
+    BEGIN("cuMemGetInfo");
+    *available = free_bytes();
+    *total = sim_memory_bytes();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
+{
+    BEGIN("cuMemAlloc");
+    if (bytes > free_bytes() || (sim_fault("gpu", "fragmented") && bytes > sim_memory_bytes() / 7))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    for (uint32_t i = 0; i < ALLOCATION_LIMIT; i++) {
+        if (allocations[i].address == NULL && posix_memalign(&allocations[i].address, 256, bytes) == 0) {
+            allocations[i].bytes = bytes;
+            *address = (uintptr_t)allocations[i].address;
+            return CUDA_SUCCESS;
+        }
+    }
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFree(CUdeviceptr address)
+{
+    BEGIN("cuMemFree");
+    for (uint32_t i = 0; i < ALLOCATION_LIMIT; i++) {
+        if (allocations[i].address == host_pointer(address)) {
+            free(allocations[i].address);
+            memset(&allocations[i], 0, sizeof allocations[i]);
+            return CUDA_SUCCESS;
+        }
+    }
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags)
+{
+    (void)flags;
+    BEGIN("cuMemHostAlloc");
+    *address = malloc(bytes);
+    return *address != NULL ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFreeHost(void *address)
+{
+    free(address);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUstream stream)
+{
+    (void)stream;
+    BEGIN("cuMemsetD32Async");
+    uint32_t *words = host_pointer(address);
+    for (size_t i = 0; i < count; i++)
+        words[i] = value;
+    return CUDA_SUCCESS;
+}
+
+/* Faults spare the small copies that carry a check's verdict. */
+static CUresult copy(const char *direction, void *to, const void *from, size_t bytes)
+{
+    const bool bulk = bytes > 4096;
+    if (!bulk || !sim_fault("lose", direction))
+        memcpy(to, from, bytes);
+    if (bulk && sim_fault("corrupt", direction))
+        ((uint8_t *)to)[bytes - 1] ^= 0x80;
+    sim.clock_ns += (double)bytes / (pcie_gbps * sim_speed(direction));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)
+{
+    (void)stream;
+    BEGIN("cuMemcpyHtoDAsync");
+    return copy("h2d", host_pointer(to), from, bytes);
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    (void)stream;
+    BEGIN("cuMemcpyDtoHAsync");
+    return copy("d2h", to, host_pointer(from), bytes);
+}

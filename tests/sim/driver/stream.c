@@ -1,0 +1,127 @@
+/* The fake driver's stream. Work is done as it is enqueued, and only the clock is modelled. */
+#include "kernels/kernels.h"
+#include "tests/sim/driver/api.h"
+
+#include <unistd.h>
+
+static const double memory_gbps = 3100;
+static const double launch_ns = 10000;
+
+static const char *const kernel_names[] = {
+#define X(id, name) #name,
+    KERNELS(X)
+#undef X
+};
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    const uint32_t fat_binary_magic = 0xba55ed50;
+    BEGIN("cuModuleLoadData");
+    *module = (CUmodule)&sim;
+    return memcmp(image, &fat_binary_magic, sizeof fat_binary_magic) == 0 ? CUDA_SUCCESS
+                                                                          : CUDA_ERROR_INVALID_IMAGE;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    (void)module;
+    for (uint32_t i = 0; i < sizeof kernel_names / sizeof *kernel_names; i++) {
+        if (strcmp(name, kernel_names[i]) == 0) {
+            *function = (CUfunction)kernel_names[i];
+            return CUDA_SUCCESS;
+        }
+    }
+    return CUDA_ERROR_NOT_FOUND;
+}
+
+/* Bad cells lie near the end of a buffer that fills most of the memory. */
+static void spoil_memory(const struct pattern_args *args)
+{
+    uint64_t *words = host_pointer(args->address);
+    if (args->words * 8 < sim_memory_bytes() / 2)
+        return;
+    if (sim_fault("memory", "stuck_at_1"))
+        words[args->words - 1] |= 1;
+    if (sim_fault("memory", "stuck_at_0"))
+        words[args->words - 1] &= ~UINT64_C(1);
+    if (sim_fault("memory", "aliased"))
+        words[args->words - 1 - (1 << 16)] = words[args->words - 1];
+}
+
+static void model_kernel(const char *name, const void *args)
+{
+    if (strcmp(name, "pattern_fill") == 0)
+        spoil_memory(args);
+    if (strncmp(name, "pattern_", 8) == 0)
+        sim.clock_ns +=
+            8 * (double)((const struct pattern_args *)args)->words / (memory_gbps * sim_speed("memory"));
+    else if (strcmp(name, "chain") == 0)
+        sim.clock_ns += launch_ns / sim_speed("launch");
+    else if (strcmp(name, "delay") == 0)
+        sim.clock_ns += ((const struct delay_args *)args)->nanoseconds;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
+                        unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
+                        CUstream stream, void **parameters, void **extra)
+{
+    const char *name = (const char *)function;
+    (void)stream;
+    if (sim.gpu == SIM_NO_GPU || blocks_y * blocks_z * threads_y * threads_z != 1 || shared_bytes || extra)
+        return CUDA_ERROR_INVALID_VALUE;
+    BEGIN(name);
+    sim.stream_stuck |= sim_fault("stall", name) != 0;
+    if (sim.stream_stuck || sim_fault("lose", name))
+        return CUDA_SUCCESS;
+    if (sim_find_kernel(name) != NULL)
+        sim_run_kernel(sim_find_kernel(name), blocks, threads, parameters[0]);
+    model_kernel(name, parameters[0]);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+    (void)flags;
+    *stream = (CUstream)&sim;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+    (void)stream;
+    BEGIN("cuStreamQuery");
+    if (sim.stream_stuck)
+        usleep(20000); /* spares a small test machine the polling of many stuck ranks */
+    return sim.stream_stuck ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    (void)stream;
+    BEGIN("cuStreamSynchronize");
+    while (sim.stream_stuck)
+        pause();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    static double times_ns[8];
+    static uint32_t count;
+    (void)flags;
+    *event = (CUevent)&times_ns[count++ % 8];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    (void)stream;
+    *(double *)event = sim.clock_ns;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime(float *elapsed_ms, CUevent start, CUevent end)
+{
+    *elapsed_ms = (float)((*(double *)end - *(double *)start) / 1e6);
+    return sim.stream_stuck ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}

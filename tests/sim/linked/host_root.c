@@ -1,0 +1,10 @@
+#include "worker/host.h"
+
+#include <stdlib.h>
+
+/* Never the real /sys: the machine's own GPUs would be taken for missing ones. */
+const char *host_root(void)
+{
+    const char *root = getenv("SIM_ROOT");
+    return root != NULL ? root : "/dev/null";
+}

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define UNIT_CASES(X) \
+    X(durations) \
+    X(gpu_names) \
+    X(any_bytes_give_clean_json) \
+    X(the_worst_line_fits) \
+    X(frames_survive_any_split) \
+    X(bad_frames_break_the_link) \
+    X(a_stall_counts) \
+    X(paging_and_starving_are_no_stall) \
+    X(operands_fill_their_range) \
+    X(patterns_add_up)
+
+#define X(name) void test_##name(void);
+UNIT_CASES(X)
+#undef X
+
+#define EXPECT(condition) unit_expect(condition, #condition, __FILE__, __LINE__)
+void unit_expect(bool holds, const char *text, const char *file, int32_t line);
