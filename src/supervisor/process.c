@@ -122,13 +122,15 @@ static void close_from(int first)
 static void arrange_descriptors(const int *fds, uint32_t count)
 {
     int moved[CHILD_FD_LIMIT];
-    for (uint32_t i = 0; i < count; i++)
-        moved[i] = fds[i] >= 0 && fds[i] < (int)count ? fcntl(fds[i], F_DUPFD, count) : fds[i];
-    for (uint32_t i = 0; i < count; i++) {
-        if (moved[i] >= 0)
-            dup2(moved[i], (int)i);
-        else
-            close((int)i);
+    for (int i = 0; i < (int)count; i++) {
+        const bool in_the_way = fds[i] >= 0 && fds[i] < (int)count && fds[i] != i;
+        moved[i] = in_the_way ? fcntl(fds[i], F_DUPFD, count) : fds[i];
+    }
+    for (int i = 0; i < (int)count; i++) {
+        if (moved[i] == i)
+            fcntl(i, F_SETFD, 0);
+        else if (moved[i] < 0 || dup2(moved[i], i) < 0)
+            close(i);
     }
     close_from((int)count);
     for (uint32_t i = 0; i < count; i++) {
