@@ -19,6 +19,7 @@ Usage: ./build.sh [COMMAND]
   sim                     make build/selftest-sim, which needs no GPU
   test [PYTEST-ARG]...    install what the tests need and run them; needs no GPU
   gpu-test [PYTEST-ARG]...  test build/selftest on this machine's GPU
+  bench                   measure node 0's time and memory with up to 1024 nodes
   lint                    check formatting, run the linters, compile with warnings as errors
 
 CUDA_HOME and NCCL_HOME name an installed toolkit. See docs/building.md.
@@ -28,7 +29,7 @@ EOF
 command=${1:-build}
 [ $# -eq 0 ] || shift
 case $command in
-build | sim | lint) [ $# -eq 0 ] || die "'$command' takes no arguments, but got '$1'" ;;
+build | sim | bench | lint) [ $# -eq 0 ] || die "'$command' takes no arguments, but got '$1'" ;;
 esac
 
 case $command in
@@ -40,6 +41,7 @@ run)
 sim) (build_targets sim) ;;
 test) run_tests "$@" ;;
 gpu-test) run_gpu_tests "$@" ;;
+bench) run_benchmark ;;
 lint) run_linters ;;
 help | -h | --help) usage ;;
 *)

@@ -29,11 +29,13 @@ install_python_tools() {
 
 run_tests() {
     cd "${root:?}" || exit
-    install_debian make:make g++:g++ objdump:binutils file:file
-    (build_targets selftest sim sanitized)
+    install_debian make:make g++:g++ objdump:binutils file:file ip:iproute2 nft:nftables clang-14:clang-14
+    compgen -G "$(clang-14 -print-resource-dir)/lib/linux/libclang_rt.fuzzer*" >/dev/null ||
+        install_debian libclang-rt-14-dev:libclang-rt-14-dev
+    (build_targets selftest sim sanitized fuzz)
     install_python_tools
     # A real driver library, which the tests load with no kernel module behind it.
-    [ -d build/driver ] || fetch_debian libcuda1 "$PWD/build/driver"
+    [ -d build/driver ] || (fetch_debian libcuda1 "$PWD/build/driver") || say "one test will be skipped for that"
     build/venv/bin/python -m pytest "$@"
 }
 
@@ -44,6 +46,13 @@ run_gpu_tests() {
     python3 -c 'import pytest, torch' || die "gpu-test needs pytest and PyTorch in python3"
     (build_targets selftest)
     python3 -m pytest -o testpaths=tests/gpu "$@"
+}
+
+run_benchmark() {
+    cd "${root:?}" || exit
+    (build_targets bench)
+    install_python_tools
+    build/venv/bin/python -m pytest tests/bench
 }
 
 run_linters() {

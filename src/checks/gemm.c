@@ -1,10 +1,9 @@
 /* Times square matrix products, and holds every element of each to a known answer.
  * Catches wrong or slow tensor cores. Misses the other number types, and faults that need heat. */
 #include "checks/checks.h"
-#include "common/util.h"
 #include "worker/product.h"
 
-enum { SAMPLES = 10, SMALLEST_SIDE = 64 };
+enum { SAMPLES = 10 };
 
 static const enum metric speed_metrics[] = {
     [ELEMENT_BF16] = METRIC_GEMM_BF16,
@@ -12,19 +11,11 @@ static const enum metric speed_metrics[] = {
     [ELEMENT_FP32] = METRIC_GEMM_FP32,
 };
 
-/* Smaller GPUs are slower too, so a side that follows the memory keeps a product to milliseconds. */
-static uint32_t choose_side(const struct task *task)
-{
-    uint32_t side = task_is_shared(task) ? PRODUCT_DEPTH_LIMIT / 2 : PRODUCT_DEPTH_LIMIT;
-    while (side > SMALLEST_SIDE && UINT64_C(512) * side * side > task->step->gpu.memory_bytes)
-        side /= 2;
-    return side;
-}
-
 void check_gemm(struct task *task)
 {
-    const uint32_t side = choose_side(task);
-    const struct shape shape = {side, side, side, product_best_element(task)};
+    const struct shape shape =
+        product_square(task, task_is_shared(task) ? PRODUCT_DEPTH_LIMIT / 2 : PRODUCT_DEPTH_LIMIT);
+    const double side = shape.depth;
     struct product product;
     double best_seconds = 0;
     product_open(task, &product, shape);

@@ -7,9 +7,7 @@
 void check_nccl(struct task *task)
 {
     struct exchange exchange = exchange_open(task, 4096);
-    exchange_prepare(task, &exchange, PAYLOAD_WORDS);
-    exchange_allreduce(task, &exchange);
-    exchange_verify_sum(task, &exchange);
+    exchange_once(task, &exchange, &exchange_sum);
     const uint64_t free_bytes = gpu_free_bytes(task);
     record_measure(task->record, METRIC_NCCL_INIT, comm.init_ms);
     /* On a shared GPU the difference would count what others took meanwhile. */

@@ -4,10 +4,13 @@
 #include "common/reasons.h"
 
 enum check_trait {
-    TRAIT_ALONE = 1 << 0, /* one GPU at a time, because they share what is measured */
-    TRAIT_GROUP = 1 << 1, /* runs on a communicator */
-    TRAIT_PAIR = 1 << 2,  /* needs two ranks */
-    TRAIT_DATA = 1 << 3,  /* verifies data, which a drill can corrupt */
+    TRAIT_ALONE = 1 << 0,  /* one GPU at a time, because they share what is measured */
+    TRAIT_GROUP = 1 << 1,  /* runs on a communicator */
+    TRAIT_PAIR = 1 << 2,   /* needs two ranks */
+    TRAIT_DATA = 1 << 3,   /* verifies data, which a drill can corrupt */
+    TRAIT_WITHIN = 1 << 4, /* a group check that stays within each node */
+    TRAIT_ACROSS = 1 << 5, /* one that needs two nodes */
+    TRAIT_COLLECTIVE = TRAIT_GROUP | TRAIT_PAIR | TRAIT_DATA,
 };
 
 /* X(ID, name, family, traits, reason when slow, what it proves), in the order of the battery.
@@ -21,9 +24,22 @@ enum check_trait {
       "so does a product with over 2^32 operand elements") \
     X(MEMORY, memory, "node", TRAIT_DATA, MEMORY_SLOW, \
       "all free GPU memory holds patterns and their inverses") \
+    X(NETWORK, network, "comm", TRAIT_GROUP | TRAIT_ACROSS, OK, \
+      "nodes reach each other on the ports NCCL uses") \
     X(NCCL, nccl, "comm", TRAIT_DATA | TRAIT_GROUP, OK, "one communicator over all ranks comes up") \
-    X(ALLREDUCE, allreduce, "comm", TRAIT_DATA | TRAIT_GROUP | TRAIT_PAIR, ALLREDUCE_SLOW, \
-      "all-reduce gives exact sums, at full speed")
+    X(P2P, p2p, "comm", TRAIT_COLLECTIVE | TRAIT_WITHIN, P2P_SLOW, \
+      "every ordered pair of a node's GPUs exchanges data") \
+    X(NIC, nic, "comm", TRAIT_COLLECTIVE | TRAIT_WITHIN, NIC_SLOW, "the node's RDMA adapters carry data") \
+    X(ALLREDUCE, allreduce, "comm", TRAIT_COLLECTIVE, ALLREDUCE_SLOW, \
+      "all-reduce gives exact sums, at full speed") \
+    X(ALLGATHER, allgather, "comm", TRAIT_COLLECTIVE, ALLGATHER_SLOW, \
+      "all-gather delivers every rank's data") \
+    X(ALLTOALL, alltoall, "comm", TRAIT_COLLECTIVE, ALLTOALL_SLOW, \
+      "ranks reach each other directly, all at once") \
+    X(MULTI_ALLREDUCE, multi_allreduce, "comm", TRAIT_COLLECTIVE | TRAIT_ACROSS, MULTI_ALLREDUCE_SLOW, \
+      "one all-reduce per rail, all at once") \
+    X(OVERLAP, overlap, "comm", TRAIT_COLLECTIVE, OVERLAP_SLOW, \
+      "GEMM and all-reduce stay right when run together")
 
 enum metric_kind {
     KIND_SPEED,      /* judged against siblings and the model's floor */
@@ -45,8 +61,19 @@ enum metric_kind {
     X(MEMORY_SHARE, "memory_tested_pct", MEMORY, FIGURE, "tested", "% of free") \
     X(NCCL_INIT, "nccl_init_ms", NCCL, COST, "start", "ms") \
     X(NCCL_MEMORY, "nccl_memory_mib", NCCL, COST, "memory", "MiB") \
+    X(P2P_RATE, "p2p_gbps", P2P, SPEED, "slowest pair", "GB/s") \
+    X(P2P_LATENCY, "p2p_latency_us", P2P, COST, "latency", "us") \
+    X(NIC_RATE, "nic_busbw_gbps", NIC, SPEED, "bus bandwidth", "GB/s") \
+    X(NIC_LATENCY, "nic_latency_us", NIC, COST, "latency", "us") \
     X(ALLREDUCE_RATE, "allreduce_busbw_gbps", ALLREDUCE, SPEED, "bus bandwidth", "GB/s") \
-    X(ALLREDUCE_LATENCY, "allreduce_latency_us", ALLREDUCE, COST, "latency", "us")
+    X(ALLREDUCE_LATENCY, "allreduce_latency_us", ALLREDUCE, COST, "latency", "us") \
+    X(ALLGATHER_RATE, "allgather_busbw_gbps", ALLGATHER, SPEED, "bus bandwidth", "GB/s") \
+    X(ALLGATHER_LATENCY, "allgather_latency_us", ALLGATHER, COST, "latency", "us") \
+    X(ALLTOALL_RATE, "alltoall_busbw_gbps", ALLTOALL, SPEED, "bus bandwidth", "GB/s") \
+    X(ALLTOALL_LATENCY, "alltoall_latency_us", ALLTOALL, COST, "latency", "us") \
+    X(RAIL_RATE, "multi_allreduce_busbw_gbps", MULTI_ALLREDUCE, SPEED, "slowest rail", "GB/s") \
+    X(RAIL_LATENCY, "multi_allreduce_latency_us", MULTI_ALLREDUCE, COST, "latency", "us") \
+    X(OVERLAP_RATE, "overlap_busbw_gbps", OVERLAP, SPEED, "bus bandwidth", "GB/s")
 
 enum check {
 #define X(id, ...) CHECK_##id,

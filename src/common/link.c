@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { FRAME_MAGIC = 0x7453, FRAME_VERSION = 1 };
+enum { FRAME_MAGIC = 0x7453, FRAME_VERSION = 1, BACKLOG_LIMIT = 1 << 20 };
 
 struct header {
     uint16_t magic;
@@ -17,18 +17,19 @@ struct header {
 };
 
 static const uint32_t payload_bytes[] = {
-    [FRAME_STEP] = sizeof(struct step),
-    [FRAME_RECORD] = sizeof(struct record),
-    [FRAME_SURVEY] = sizeof(struct survey),
-    [FRAME_GROUP] = sizeof(struct group),
+#define X(id, name) [FRAME_##id] = sizeof(struct name),
+    FRAMES(X)
+#undef X
 };
 
 void link_send(struct link *link, enum frame_type type, const void *payload)
 {
+    if (link->broken)
+        return;
     const struct header header = {FRAME_MAGIC, FRAME_VERSION, (uint8_t)type, payload_bytes[type]};
     buffer_add(&link->out, &header, sizeof header);
     buffer_add(&link->out, payload, header.size);
-    link->broken |= link->out.failed;
+    link->broken |= link->out.failed || link->out.size > BACKLOG_LIMIT;
     link_flush(link);
 }
 
@@ -67,6 +68,21 @@ static bool accept_payload(struct frame *frame)
         return record_accept(&frame->as.record);
     case FRAME_SURVEY:
         return survey_accept(&frame->as.survey);
+    case FRAME_HELLO:
+        return hello_accept(&frame->as.hello);
+    case FRAME_RANK:
+        return rank_summary_accept(&frame->as.rank_summary);
+    case FRAME_FINDING:
+        return finding_accept(&frame->as.finding);
+    case FRAME_ORDER:
+        return order_accept(&frame->as.order);
+    case FRAME_NEWS:
+        return frame->as.news.rank < RANK_LIMIT && record_accept(&frame->as.news.record);
+    case FRAME_HOSTS:
+        TERMINATE(frame->as.hosts.text);
+        return true;
+    case FRAME_CONCLUSION:
+        return conclusion_accept(&frame->as.conclusion);
     default:
         return true;
     }
@@ -78,8 +94,8 @@ bool link_receive(struct link *link, struct frame *frame)
     if (!fill(link, sizeof header))
         return false;
     memcpy(&header, link->in.data, sizeof header);
-    link->broken = header.magic != FRAME_MAGIC || header.version != FRAME_VERSION || header.type == 0 ||
-                   header.type >= COUNT_OF(payload_bytes) || header.size != payload_bytes[header.type];
+    link->broken |= header.magic != FRAME_MAGIC || header.version != FRAME_VERSION || header.type == 0 ||
+                    header.type >= COUNT_OF(payload_bytes) || header.size != payload_bytes[header.type];
     if (!fill(link, sizeof header + header.size))
         return false;
     frame->type = (enum frame_type)header.type;

@@ -1,18 +1,32 @@
-/* Frames over a stream socket: an 8-byte header, then one structure of protocol.h. */
+/* Frames over a stream socket: an 8-byte header, then one structure of protocol.h or messages.h. */
 #pragma once
 
 #include "common/buffer.h"
-#include "common/protocol.h"
+#include "common/messages.h"
 
-enum frame_type { FRAME_STEP = 1, FRAME_RECORD, FRAME_SURVEY, FRAME_GROUP };
+/* X(ID, structure and member). The numbers are the wire's, so add at the end. */
+#define FRAMES(X) \
+    X(HELLO, hello) \
+    X(STEP, step) \
+    X(RECORD, record) \
+    X(SURVEY, survey) \
+    X(GROUP, group) \
+    X(WELCOME, welcome) X(RANK, rank_summary) X(STAGE, stage) X(FINDING, finding) X(ORDER, order) \
+        X(NEWS, news) X(BEAT, beat) X(HOSTS, hosts) X(CONCLUSION, conclusion)
+
+enum frame_type {
+    FRAME_NONE,
+#define X(id, name) FRAME_##id,
+    FRAMES(X)
+#undef X
+};
 
 struct frame {
     enum frame_type type;
     union {
-        struct step step;
-        struct record record;
-        struct survey survey;
-        struct group group;
+#define X(id, name) struct name name;
+        FRAMES(X)
+#undef X
     } as;
 };
 

@@ -2,13 +2,12 @@
 
 #include <math.h>
 
-#define TERMINATE(array) ((array)[sizeof(array) - 1] = '\0')
-
 bool record_fail(struct record *record, enum reason reason, const char *format, ...)
 {
     if (record_failed(record))
         return false;
     record->reason = reason;
+    record->flags &= ~(uint32_t)RECORD_ADVISORY;
     va_list arguments;
     va_start(arguments, format);
     text_vformat(record->detail, sizeof record->detail, format, arguments);
@@ -16,9 +15,21 @@ bool record_fail(struct record *record, enum reason reason, const char *format, 
     return true;
 }
 
+void record_warn(struct record *record, enum reason reason, const char *format, ...)
+{
+    if (record->reason != REASON_NOT_RUN)
+        return;
+    record->reason = reason;
+    record->flags |= RECORD_ADVISORY;
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(record->detail, sizeof record->detail, format, arguments);
+    va_end(arguments);
+}
+
 bool record_failed(const struct record *record)
 {
-    return record->reason >= REASON_FIRST_FINDING;
+    return record->reason >= REASON_FIRST_FINDING && !(record->flags & RECORD_ADVISORY);
 }
 
 bool record_stopped(const struct record *record)
@@ -46,6 +57,7 @@ bool record_value(const struct record *record, enum metric metric, double *value
 
 bool record_accept(struct record *record)
 {
+    TERMINATE(record->transport);
     TERMINATE(record->call);
     TERMINATE(record->detail);
     if (record->reason >= REASON_COUNT || record->measure_count > RECORD_METRICS)
@@ -58,16 +70,20 @@ bool record_accept(struct record *record)
     return true;
 }
 
+void gpu_info_accept(struct gpu_info *gpu)
+{
+    TERMINATE(gpu->uuid);
+    TERMINATE(gpu->pci);
+    TERMINATE(gpu->model);
+    TERMINATE(gpu->serial);
+}
+
 bool survey_accept(struct survey *survey)
 {
     TERMINATE(survey->driver);
     TERMINATE(survey->unseen);
-    for (uint32_t i = 0; i < RANK_LIMIT; i++) {
-        struct gpu_info *gpu = &survey->gpus[i];
-        TERMINATE(gpu->uuid);
-        TERMINATE(gpu->pci);
-        TERMINATE(gpu->model);
-        TERMINATE(gpu->serial);
-    }
+    TERMINATE(survey->rdma_down);
+    for (uint32_t i = 0; i < RANK_LIMIT; i++)
+        gpu_info_accept(&survey->gpus[i]);
     return survey->gpu_count <= RANK_LIMIT;
 }

@@ -15,6 +15,9 @@ enum {
     CALL_BYTES = 48,
     DETAIL_BYTES = 384,
     RECORD_METRICS = 8,
+    ADDRESS_BYTES = 48, /* a numeric IP address */
+    NAME_BYTES = 256,   /* a DNS name */
+    TRANSPORT_BYTES = 48,
 };
 
 /* A worker is started as `WORKER_NAME WORKER_FLAG`, with its log on 1 and 2 and these beside them. */
@@ -42,7 +45,10 @@ struct gpu_info {
 /* The first worker's answer to the survey step, ahead of its record. */
 struct survey {
     char driver[32];
-    char unseen[160]; /* PCI addresses of NVIDIA GPUs on the bus that CUDA does not show */
+    char unseen[160];    /* PCI addresses of NVIDIA GPUs on the bus that CUDA does not show */
+    char rdma_down[160]; /* the RDMA ports that are not active */
+    uint32_t rdma_active;
+    uint32_t unused;
     uint32_t cuda;
     uint32_t gpu_count;
     struct gpu_info gpus[RANK_LIMIT];
@@ -55,15 +61,19 @@ enum step_flag {
     STEP_SURVEY = 1 << 0,    /* list the GPUs; the step has none of its own */
     STEP_SHARED = 1 << 1,    /* keep to a small footprint, and do not judge occupancy */
     STEP_REHEARSAL = 1 << 2, /* pose as a host of its own, so that NCCL accepts ranks on one GPU */
+    STEP_RESOLVE = 1 << 3,   /* look up `address`, and answer with numeric ones in the record's detail */
 };
 
-/* A worker keeps its communicator for as long as the serial stays the same. Rank 0 starts each step by
- * sending the group up, with a new id for a new serial, and only then do the other ranks get theirs. */
+/* Steps with the same serial share a communicator, and another serial means fresh workers. Rank 0 starts each
+ * step by sending the group up, with a new id for a new serial, and only then do the other ranks get theirs.
+ */
 struct group {
     uint32_t serial; /* 0 for a local check */
     uint32_t size;
     uint32_t rank;
     uint32_t message_bytes; /* the planner sets it, since all ranks must agree whatever their GPUs */
+    uint32_t rail;          /* this rank's place among those of its node */
+    uint32_t unused;
     uint8_t id[GROUP_ID_BYTES];
 };
 
@@ -72,11 +82,13 @@ struct step {
     uint32_t check;
     uint32_t flags;
     uint32_t effort;
-    uint32_t limit_ms; /* a local check adds no repetition after this long */
+    uint32_t
+        limit_ms; /* a local check adds no repetition after this long; `network` waits so long for a packet */
     uint32_t drill;
     uint32_t drill_percent;
     struct group group;
     struct gpu_info gpu;
+    char address[NAME_BYTES]; /* this node's end of its link to the others, or "" */
 };
 
 struct measure {
@@ -88,6 +100,7 @@ enum record_flag {
     /* Seen inside a collective, where every rank sees the same: it proves nothing about this one. */
     RECORD_COLLECTIVE = 1 << 0,
     RECORD_BROKE_OFF = 1 << 1, /* a vendor call failed after the cause that the record keeps */
+    RECORD_ADVISORY = 1 << 2,  /* the step passed, and the reason is a warning */
 };
 
 /* One rank's answer to one step. All zeros means "not run". */
@@ -98,12 +111,17 @@ struct record {
     uint32_t elapsed_ms;
     uint32_t measure_count;
     struct measure measures[RECORD_METRICS];
+    char transport[TRANSPORT_BYTES]; /* what NCCL used, such as "P2P NET/IB" */
     char call[CALL_BYTES];
     char detail[DETAIL_BYTES];
 };
 
 /* Keeps the first cause: returns false, and changes nothing, if the record already holds a failure. */
 PRINTF_LIKE(3, 4) bool record_fail(struct record *record, enum reason reason, const char *format, ...);
+
+/* Adds a warning to a record that holds nothing yet. A failure replaces it. */
+PRINTF_LIKE(3, 4) void record_warn(struct record *record, enum reason reason, const char *format, ...);
+
 bool record_failed(const struct record *record);
 
 /* Whether the step broke off, which leaves its worker unfit for more. A wrong result alone does not. */
@@ -112,6 +130,9 @@ bool record_stopped(const struct record *record);
 void record_measure(struct record *record, enum metric metric, double value);
 bool record_value(const struct record *record, enum metric metric, double *value);
 
+#define TERMINATE(array) ((array)[sizeof(array) - 1] = '\0')
+
 /* These check a received structure's ranges and terminate its strings. */
 bool record_accept(struct record *record);
 bool survey_accept(struct survey *survey);
+void gpu_info_accept(struct gpu_info *gpu);

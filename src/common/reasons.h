@@ -41,6 +41,15 @@
     X(NO_GPU, "no_gpu", SETUP, "load the nvidia kernel module and make the GPUs visible to this process") \
     X(FABRIC_NOT_READY, "fabric_not_ready", SETUP, "start nvidia-fabricmanager, in the driver's version") \
     X(DRIVER_ERROR, "driver_error", SETUP, "check /dev/nvidia*, the nvidia-uvm module and the kernel log") \
+    X(HOST_MEMORY, "host_memory", SETUP, "raise the limits on the host's memory and on locked memory") \
+    X(NCCL_SETUP, "nccl_setup", SETUP, \
+      "check NCCL_* settings, /dev/shm and the interfaces; -v shows NCCL's log") \
+    X(CLUSTER_MISMATCH, "cluster_mismatch", SETUP, \
+      "give every node the same file and options, and a rank of its own") \
+    X(RDMA_FALLBACK, "rdma_fallback", SETUP, \
+      "install libibverbs and its providers, and lift the memlock limit") \
+    X(WRONG_INTERFACE, "wrong_interface", SETUP, "set NCCL_SOCKET_IFNAME for your jobs, as the detail says") \
+    X(DUPLICATE_GPU, "duplicate_gpu", BUSY, "start one selftest on each node, or give each its own --gpus") \
     X(GPU_OCCUPIED, "gpu_occupied", BUSY, "stop what holds the GPU, or pass --shared") \
     X(GPU_OUT_OF_MEMORY, "gpu_out_of_memory", BUSY, "free GPU memory; NCCL needs about 1 GiB to start") \
     X(GPU_MISSING, "gpu_missing", FAULT, \
@@ -56,11 +65,25 @@
     X(GEMM_SLOW, "gemm_slow", SLOW, "check cooling, power limit and clocks, then replace the GPU") \
     X(MEMORY_SLOW, "memory_slow", SLOW, "check cooling and the memory clock, then replace the GPU") \
     X(ALLREDUCE_SLOW, "allreduce_slow", SLOW, "check NVLink, PCIe ACS, the network and NCCL_* settings") \
+    X(P2P_SLOW, "p2p_slow", SLOW, "check NVLink, PCIe ACS and the IOMMU") \
+    X(NIC_SLOW, "nic_slow", SLOW, "check the adapters' link rate and GPUDirect RDMA") \
+    X(ALLGATHER_SLOW, "allgather_slow", SLOW, "check NVLink, the network and NCCL_* settings") \
+    X(ALLTOALL_SLOW, "alltoall_slow", SLOW, "check NVLink, the network's switches and NCCL_* settings") \
+    X(MULTI_ALLREDUCE_SLOW, "multi_allreduce_slow", SLOW, "check the adapter and cable of each rail") \
+    X(OVERLAP_SLOW, "overlap_slow", SLOW, "check power, cooling and NCCL_* settings") \
     X(PCIE_SLOW, "pcie_slow", SLOW, "check the link's width and generation; reseat the card") \
     X(LAUNCH_SLOW, "launch_slow", SLOW, "check the host's CPU load and power settings") \
     X(BELOW_MIN, "below_min", SLOW, "compare the figure with the --min that was given") \
+    X(MASTER_UNREACHABLE, "master_unreachable", NETWORK, "check --master, --job, node 0 and the firewall") \
+    X(MASTER_LOST, "master_lost", NETWORK, "look at node 0 and the way to it") \
+    X(RDMA_DOWN, "rdma_down", NETWORK, "check the ports' cables, switch and subnet manager") \
+    X(PORTS_BLOCKED, "ports_blocked", NETWORK, "allow all TCP ports between the nodes, both ways") \
+    X(MTU_BLACKHOLE, "mtu_blackhole", NETWORK, "give the nodes an MTU that the whole path carries") \
+    X(NODE_LOST, "node_lost", NETWORK, "look at that node: it was killed, froze or lost its network") \
+    X(PEER_MISSING, "peer_missing", NETWORK, "look at the absent nodes, or raise --join-timeout") \
     X(LINK_BAD, "link_bad", NETWORK, "check the cables, switches and filters between the two ends") \
     X(UNATTRIBUTED, "unattributed", SUSPECT, "test the suspects beside others that are known to be good") \
+    X(PEER_FAILED, "peer_failed", PEER, "replace the node that is named, or leave it out with --min-nodes") \
     X(BUDGET_EXCEEDED, "budget_exceeded", INCOMPLETE, "raise --budget") \
     X(NOT_TESTED, "not_tested", INCOMPLETE, "ask only for what applies to this node")
 

@@ -40,6 +40,20 @@ char *text_trim(char *text)
     return text;
 }
 
+void text_add_words(char *list, size_t size, const char *words)
+{
+    for (size_t length; *(words += strspn(words, " ")) != '\0'; words += length) {
+        length = strcspn(words, " ");
+        const char *at = list;
+        while (*at != '\0' && (strcspn(at, " ") != length || strncmp(at, words, length) != 0)) {
+            at += strcspn(at, " ");
+            at += *at == ' ';
+        }
+        if (*at == '\0' && strlen(list) + 1 + length < size)
+            text_append(list, size, "%s%.*s", list[0] != '\0' ? " " : "", (int)length, words);
+    }
+}
+
 bool text_starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;

@@ -17,6 +17,9 @@ PRINTF_LIKE(3, 4) void text_append(char *out, size_t size, const char *format, .
 /* Removes white space from both ends, in place. */
 char *text_trim(char *text);
 
+/* Adds those of the space-separated `words` that the list lacks. */
+void text_add_words(char *list, size_t size, const char *words);
+
 bool text_starts_with(const char *text, const char *prefix);
 
 /* Reads the start of a file. A file that cannot be read gives "" and false. */

@@ -1,6 +1,9 @@
 #include "supervisor/blame.h"
 
+#include "common/util.h"
 #include "supervisor/inquiry.h"
+
+#include <stdlib.h>
 
 struct blame {
     const struct scope *scope;
@@ -31,15 +34,73 @@ static struct charge new_charge(int32_t unit, enum check check, enum reason reas
     return charge;
 }
 
+static bool is_setup(const struct entry *entry)
+{
+    return entry->record.reason == REASON_NCCL_SETUP;
+}
+
 static void charge_own_failures(struct blame *blame)
 {
-    const struct ledger *ledger = &blame->scope->ledger;
-    for (const struct entry *entry = ledger->entries; entry < ledger->entries + ledger->entry_count;
-         entry++) {
-        if (ledger_is_own_failure(entry))
-            add(blame, (struct charge){scope_unit_of(blame->scope, entry->job.rank), entry->job.rank,
-                                       (enum check)entry->job.check, .record = entry->record});
+    const struct scope *scope = blame->scope;
+    const struct ledger *ledger = &scope->ledger;
+    FOR_EACH (entry, ledger->entries, ledger->entry_count) {
+        if (!ledger_is_own_failure(entry))
+            continue;
+        /* Settings belong to the node, whichever of its GPUs happened to meet them. */
+        const int32_t unit =
+            is_setup(entry) && !scope->across ? NO_UNIT : scope_unit_of(scope, entry->job.rank);
+        add(blame, (struct charge){unit, is_setup(entry) ? NO_RANK : entry->job.rank,
+                                   (enum check)entry->job.check, .record = entry->record});
     }
+}
+
+/* Each node's, once for each reason. */
+static void charge_warnings(struct blame *blame)
+{
+    const struct scope *scope = blame->scope;
+    const struct ledger *ledger = &scope->ledger;
+    bool(*seen)[REASON_COUNT] = calloc(scope->unit_count + 1, sizeof *seen);
+    blame->charges->failed |= seen == NULL;
+    for (uint32_t i = 0; i < ledger->entry_count && seen != NULL; i++) {
+        const struct entry *entry = &ledger->entries[i];
+        const enum reason reason = (enum reason)entry->record.reason;
+        const int32_t unit = scope->across ? scope_unit_of(scope, entry->job.rank) : NO_UNIT;
+        if (reason < REASON_FIRST_FINDING || record_failed(&entry->record) || seen[unit + 1][reason])
+            continue;
+        seen[unit + 1][reason] = true;
+        const bool demanded = reason == REASON_RDMA_FALLBACK && scope->options->expect_rdma > 0;
+        add(blame, (struct charge){unit, NO_RANK, (enum check)entry->job.check, !demanded, entry->record});
+    }
+    free(seen);
+}
+
+/* The guilty node's one rank that failed, or was slow, on its rail while the others did well. */
+static int32_t rank_at_fault(const struct inquiry *inquiry, int32_t unit)
+{
+    const struct ledger *ledger = &inquiry->scope->ledger;
+    double rates[RANK_LIMIT];
+    int32_t ranks[RANK_LIMIT];
+    uint32_t count = 0;
+    double best = 0;
+    if (__builtin_popcountll(inquiry->scope->units[unit].ranks) == 1)
+        return inquiry->scope->units[unit].first_rank + __builtin_ctzll(inquiry->scope->units[unit].ranks);
+    FOR_EACH (trial, ledger->trials, ledger->trial_count) {
+        if (trial->purpose != PURPOSE_RAIL || trial->units[0] != unit || trial->count == 0 ||
+            count == RANK_LIMIT)
+            continue;
+        rates[count] = ledger_outcome(ledger, trial).kind == OUTCOME_PASSED;
+        if (inquiry_is_about_speed(inquiry))
+            ledger_value(ledger, trial, inquiry->metric, &rates[count]);
+        best = MAX(best, rates[count]);
+        ranks[count++] = ledger->entries[trial->first].job.rank;
+    }
+    int32_t found = NO_RANK;
+    for (uint32_t i = 0; i < count && best > 0; i++) {
+        if (speed_level(rates[i] / best) != LAG_NONE && found != NO_RANK)
+            return NO_RANK;
+        found = speed_level(rates[i] / best) != LAG_NONE ? ranks[i] : found;
+    }
+    return found;
 }
 
 static void charge_slow_unit(struct blame *blame, const struct inquiry *inquiry, int32_t unit)
@@ -52,8 +113,14 @@ static void charge_slow_unit(struct blame *blame, const struct inquiry *inquiry,
         new_charge(unit, inquiry->check, checks[inquiry->check].slow, NULL,
                    "%s at best with any partner, %.0f%% of the others'", figure, 100 * ratio);
     charge.advisory = speed_level(ratio) == LAG_WARN;
+    charge.rank = rank_at_fault(inquiry, unit);
     if (speed_level(ratio) != LAG_NONE)
         add(blame, charge);
+}
+
+static const char *witness(const struct blame *blame, const struct entry *evidence)
+{
+    return blame->scope->units[scope_unit_of(blame->scope, evidence->job.rank)].name;
 }
 
 /* A unit that lags, but could not be tested further, is no suspect: the check is then incomplete. */
@@ -65,10 +132,18 @@ static void charge_unit(struct blame *blame, const struct inquiry *inquiry, int3
         if (inquiry_is_guilty(inquiry, unit))
             charge_slow_unit(blame, inquiry, unit);
     } else if (inquiry_is_guilty(inquiry, unit)) {
-        add(blame, new_charge(unit, inquiry->check, (enum reason)standing->evidence->record.reason,
-                              standing->evidence, "%s fails with each of %u partners that pass with others",
-                              name, standing->good_partners));
-    } else if (any_good && standing->counts && standing->failed && !standing->good) {
+        struct charge charge = new_charge(
+            unit, inquiry->check, (enum reason)standing->evidence->record.reason, standing->evidence,
+            "%s fails with each of %u partners that pass with others", name, standing->good_partners);
+        charge.rank = inquiry->check != CHECK_NETWORK ? rank_at_fault(inquiry, unit) : NO_RANK;
+        add(blame, charge);
+    } else if (inquiry->check == CHECK_NETWORK && standing->counts && standing->failure != NULL &&
+               !standing->good) {
+        /* The way is blocked, at whichever end; that is the network's fault, and no mystery. */
+        add(blame, new_charge(unit, inquiry->check, (enum reason)standing->failure->record.reason,
+                              standing->failure, "network fails with every partner, as seen from %s",
+                              witness(blame, standing->failure)));
+    } else if (any_good && standing->counts && standing->failure != NULL && !standing->good) {
         add(blame, new_charge(unit, inquiry->check, REASON_UNATTRIBUTED, standing->evidence,
                               "%s failed in a pair with it, and the retests did not finish", name));
     }
@@ -88,12 +163,18 @@ static void charge_link(struct blame *blame, const struct inquiry *inquiry, cons
             NO_UNIT, inquiry->check, REASON_LINK_BAD, NULL,
             "%s between %s and %s runs at %.0f%% of the others' speed, though both do well with others", name,
             a, b, 100 * inquiry_ratio(inquiry, pair->units[0], pair->rate));
+    else if (state == LINK_BAD && inquiry->check == CHECK_NETWORK)
+        charge = new_charge(NO_UNIT, inquiry->check, (enum reason)pair->evidence->record.reason,
+                            pair->evidence, "network fails between %s and %s, as seen from %s", a, b,
+                            witness(blame, pair->evidence));
     else if (state == LINK_BAD)
         charge = new_charge(NO_UNIT, inquiry->check, REASON_LINK_BAD, pair->evidence,
                             "%s fails between %s and %s, though both pass with others", name, a, b);
     else
         charge = new_charge(NO_UNIT, inquiry->check, REASON_UNATTRIBUTED, pair->evidence,
                             "%s failed once between %s and %s, and was not seen to fail again", name, a, b);
+    /* PCIe makes the healthy pairs of some nodes differ. */
+    charge.advisory = inquiry_is_about_speed(inquiry) && !blame->scope->across;
     for (uint32_t end = 0; end < 2; end++) {
         charge.unit = pair->units[end];
         add(blame, charge);
@@ -117,6 +198,11 @@ static void charge_unplaced_failure(struct blame *blame)
         const struct outcome outcome = ledger_outcome(ledger, &ledger->trials[i]);
         if (outcome.kind != OUTCOME_GROUP_FAILED)
             continue;
+        if (is_setup(outcome.evidence) && !blame->scope->across) {
+            add(blame, (struct charge){NO_UNIT, NO_RANK, ledger->trials[i].check,
+                                       .record = outcome.evidence->record});
+            return;
+        }
         char suspects[DETAIL_BYTES];
         const enum check check = ledger->trials[i].check;
         list_units(blame->scope, suspects, sizeof suspects);
@@ -136,7 +222,9 @@ static void charge_unplaced_lags(struct blame *blame)
             ledger_outcome(&blame->scope->ledger, confirmation).kind != OUTCOME_PASSED)
             continue;
         const struct lag lag = scope_lag(blame->scope, check);
-        struct charge charge = new_charge(NO_UNIT, check, lag.reason, NULL, "%s", lag.text);
+        struct charge charge =
+            new_charge(NO_UNIT, check, blame->scope->across ? REASON_UNATTRIBUTED : lag.reason, NULL, "%s%s",
+                       lag.text, blame->scope->across ? ", and no node stands out" : "");
         charge.advisory = lag.level == LAG_WARN;
         if (lag.level != LAG_NONE)
             add(blame, charge);
@@ -160,4 +248,5 @@ void blame_scope(const struct scope *scope, struct buffer *charges)
     charge_own_failures(&blame);
     charge_unplaced_failure(&blame);
     charge_unplaced_lags(&blame);
+    charge_warnings(&blame);
 }

@@ -17,8 +17,8 @@ static struct coverage of_record(const struct record *record)
 /* The rank's latest record in a trial of the whole group, or of itself. */
 static const struct record *find_record(const struct ledger *ledger, int32_t rank, enum check check)
 {
-    for (const struct trial *trial = ledger->trials + ledger->trial_count; trial > ledger->trials;) {
-        trial--;
+    for (uint32_t n = ledger->trial_count; n-- > 0;) {
+        const struct trial *trial = &ledger->trials[n];
         if (trial->check != check || (trial->purpose != PURPOSE_FIRST && trial->purpose != PURPOSE_CONFIRM))
             continue;
         for (uint32_t i = 0; i < trial->count; i++) {
@@ -29,12 +29,17 @@ static const struct record *find_record(const struct ledger *ledger, int32_t ran
     return NULL;
 }
 
-struct coverage coverage_of_rank(const struct run *run, uint32_t rank, enum check check)
+static struct coverage within_node(const struct run *run, uint32_t rank, enum check check)
 {
     const struct node *node = &run->node;
     if (!options_choose(&run->options, check))
         return (struct coverage){STATE_SKIP, "it was not chosen"};
-    const char *why_skipped = node->rank_count > 0 ? scope_skip_reason(check, node->rank_count) : NULL;
+    const uint64_t group_ranks = node_group_ranks(node);
+    const uint32_t group_size =
+        node->rank_count > 0 ? (uint32_t)__builtin_popcountll(group_ranks) : RANK_LIMIT;
+    const char *why_skipped = scope_skip_reason(&run->options, check, false, group_size);
+    if ((checks[check].traits & TRAIT_GROUP) && rank < node->rank_count && !(group_ranks >> rank & 1))
+        why_skipped = "NCCL takes one MIG slice of a card";
     if (why_skipped != NULL)
         return (struct coverage){STATE_SKIP, why_skipped};
     const struct record *record = find_record(&node->ledger, (int32_t)rank, check);
@@ -43,24 +48,39 @@ struct coverage coverage_of_rank(const struct run *run, uint32_t rank, enum chec
     return record != NULL ? of_record(record) : not_run;
 }
 
+static bool runs_across(const struct run *run, enum check check)
+{
+    return run->options.nodes > 1 && options_choose(&run->options, check) &&
+           (checks[check].traits & TRAIT_GROUP) && !(checks[check].traits & TRAIT_WITHIN);
+}
+
+struct coverage coverage_of_rank(const struct run *run, uint32_t rank, enum check check)
+{
+    const struct coverage within = within_node(run, rank, check);
+    const struct member *member = &run->member;
+    if (!runs_across(run, check))
+        return within;
+    const bool passed = member->concluded && member->conclusion.results.states[check] == STATE_PASS;
+    return passed && within.state != STATE_NOT_RUN ? (struct coverage){STATE_PASS, NULL} : not_run;
+}
+
 struct coverage coverage_of_node(const struct run *run, enum check check)
 {
-    const struct ledger *ledger = &run->node.ledger;
     struct coverage coverage = coverage_of_rank(run, 0, check);
     for (uint32_t rank = 1; rank < run->node.rank_count; rank++) {
         const struct coverage other = coverage_of_rank(run, rank, check);
         coverage = other.state > coverage.state ? other : coverage;
     }
-    /* The note that cuts a run short names the check that was under way. */
-    const struct trial *note = ledger_find(ledger, check, PURPOSE_NOTE, NO_RANK);
-    const uint32_t noted = note != NULL ? ledger->entries[note->first].record.reason : REASON_OK;
-    return noted == REASON_BUDGET_EXCEEDED || noted == REASON_NOT_RUN ? not_run : coverage;
+    return run->cut_short && run->cut_check == check ? not_run : coverage;
 }
 
 double coverage_value(const struct run *run, enum metric metric)
 {
     double worst = -1;
     double value;
+    if (runs_across(run, metrics[metric].check) && run->member.concluded &&
+        run->member.conclusion.results.metrics[metric] >= 0)
+        return run->member.conclusion.results.metrics[metric];
     for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
         if (node_value(&run->node, rank, metric, &value))
             ledger_keep_worst(metric, value, &worst);

@@ -3,9 +3,6 @@
 
 #include "supervisor/run.h"
 
-/* Ordered so that the greater of two states describes both. */
-enum state { STATE_SKIP, STATE_PASS, STATE_WARN, STATE_NOT_RUN, STATE_FAIL, STATE_COUNT };
-
 extern const char *const state_names[STATE_COUNT];
 
 struct coverage {
@@ -16,5 +13,5 @@ struct coverage {
 struct coverage coverage_of_rank(const struct run *run, uint32_t rank, enum check check);
 struct coverage coverage_of_node(const struct run *run, enum check check);
 
-/* The worst GPU's figure, or a negative number. */
+/* The worst GPU's figure, or a negative number. Across nodes, a collective's is the cluster's. */
 double coverage_value(const struct run *run, enum metric metric);

@@ -21,8 +21,9 @@ static void start(struct run *run, const struct job *job, const uint8_t *group_i
         .flags = job->flags | (run->options.rehearse > 0 ? STEP_REHEARSAL : 0),
         .effort = job->effort,
         .limit_ms = job->limit_ms,
-        .group = {job->serial, job->size, job->position, job->message_bytes, {0}},
+        .group = {job->serial, job->size, job->position, job->message_bytes, .rail = job->rail},
     };
+    TEXT_SET(step.address, "%s", run->node.address);
     if (group_id != NULL)
         memcpy(step.group.id, group_id, GROUP_ID_BYTES);
     if (job->rank != NO_RANK) {
@@ -65,7 +66,7 @@ void crew_dismiss(struct run *run)
 {
     run_wait(run, 0); /* one that has just died must not pass for one that we killed */
     const int64_t killed_ms = clock_ms();
-    for (uint32_t rank = 0; rank < RANK_LIMIT; rank++) {
+    for (uint32_t rank = 0; rank < WORKER_COUNT; rank++) {
         worker_cancel(&run->workers[rank], false);
         worker_kill(&run->workers[rank]);
     }

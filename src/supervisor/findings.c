@@ -1,35 +1,87 @@
 #include "supervisor/findings.h"
 
+#include "common/util.h"
 #include "supervisor/blame.h"
 
 #include <inttypes.h>
 
-void findings_add(const struct run *run, struct buffer *findings, enum check check, int32_t rank,
-                  const struct record *record, bool advisory)
+struct finding finding_from(const struct record *record, enum check check, const struct gpu_info *gpu,
+                            const char *name, uint64_t seed)
 {
-    const struct node *node = &run->node;
-    struct finding finding = {record->reason, check, advisory, .gpu = NO_GPU, .code = record->code};
-    TEXT_SET(finding.host, "%s", node->host);
+    struct finding finding = {record->reason, check, .gpu = NO_GPU, .code = record->code};
     TEXT_SET(finding.call, "%s", record->call);
-    if (rank != NO_RANK) {
-        const struct gpu_info *gpu = node_gpu(node, (uint32_t)rank);
+    if (gpu != NULL) {
         finding.gpu = (int32_t)gpu->index;
         TEXT_SET(finding.pci, "%s", gpu->pci);
         TEXT_SET(finding.uuid, "%s", gpu->uuid);
-        node_name_rank(node, (uint32_t)rank, finding.detail, sizeof finding.detail);
-        TEXT_ADD(finding.detail, ": ");
+        if (name != NULL)
+            TEXT_SET(finding.detail, "%s: ", name);
+        else
+            TEXT_SET(finding.detail, "gpu %u: ", gpu->index);
     }
     TEXT_ADD(finding.detail, "%s", record->detail);
     if (record->reason == REASON_WRONG_RESULT)
-        TEXT_ADD(finding.detail, "; seed %" PRIu64, run->options.seed);
+        TEXT_ADD(finding.detail, "; seed %" PRIu64, seed);
+    return finding;
+}
+
+void finding_describe(const struct finding *finding, char text[static DETAIL_BYTES])
+{
+    text[0] = '\0';
+    if (finding->foreign)
+        text_format(text, DETAIL_BYTES, "node %d (%s): %s: ", finding->node, finding->host,
+                    reasons[finding->reason].name);
+    text_append(text, DETAIL_BYTES, "%s", finding->detail);
+}
+
+static void add_as_own(const struct run *run, struct buffer *findings, struct finding finding)
+{
+    finding.node = run->node.number;
+    TEXT_SET(finding.host, "%s", run->node.host);
     buffer_add(findings, &finding, sizeof finding);
+}
+
+void findings_add(const struct run *run, struct buffer *findings, enum check check, int32_t rank,
+                  const struct record *record, bool advisory)
+{
+    char name[48] = "";
+    if (rank != NO_RANK)
+        node_name_rank(&run->node, (uint32_t)rank, name, sizeof name);
+    struct finding finding =
+        finding_from(record, check, rank != NO_RANK ? node_gpu(&run->node, (uint32_t)rank) : NULL, name,
+                     run->options.seed);
+    finding.advisory = advisory;
+    add_as_own(run, findings, finding);
+}
+
+/* Whatever fails on another node is `peer_failed` here. */
+static void add_from_cluster(const struct run *run, struct buffer *findings)
+{
+    const struct member *member = &run->member;
+    const struct finding *received = (const struct finding *)member->findings.data;
+    const struct finding *culprit = NULL;
+    for (size_t i = 0; i < member->findings.size / sizeof *received; i++) {
+        if (received[i].node == ANY_NODE)
+            add_as_own(run, findings, received[i]);
+        else
+            buffer_add(findings, &received[i], sizeof *received);
+        if (culprit == NULL && received[i].foreign && finding_fails(&run->options, &received[i]))
+            culprit = &received[i];
+    }
+    findings->failed |= member->findings.failed;
+    if (culprit == NULL)
+        return;
+    struct finding peer = {REASON_PEER_FAILED, CHECK_NONE, member->conclusion.carries_on,
+                           .node = culprit->node, .gpu = NO_GPU};
+    TEXT_SET(peer.host, "%s", culprit->host);
+    finding_describe(culprit, peer.detail);
+    buffer_add(findings, &peer, sizeof peer);
 }
 
 static void add_failures(const struct run *run, struct buffer *findings)
 {
     const struct ledger *ledger = &run->node.ledger;
-    for (const struct entry *entry = ledger->entries; entry < ledger->entries + ledger->entry_count;
-         entry++) {
+    FOR_EACH (entry, ledger->entries, ledger->entry_count) {
         if (record_failed(&entry->record))
             findings_add(run, findings, (enum check)entry->job.check, entry->job.rank, &entry->record,
                          entry->record.reason == REASON_REPORT_FAILED);
@@ -39,7 +91,7 @@ static void add_failures(const struct run *run, struct buffer *findings)
 static void add_lags(const struct run *run, struct buffer *findings)
 {
     const struct ledger *ledger = &run->node.ledger;
-    for (const struct trial *trial = ledger->trials; trial < ledger->trials + ledger->trial_count; trial++) {
+    FOR_EACH (trial, ledger->trials, ledger->trial_count) {
         if (trial->purpose != PURPOSE_CONFIRM || ledger_outcome(ledger, trial).kind != OUTCOME_PASSED)
             continue;
         const int32_t rank = ledger->entries[trial->first].job.rank;
@@ -71,6 +123,7 @@ void findings_gather(const struct run *run, struct buffer *findings)
     add_lags(run, findings);
     for (uint32_t i = 0; i < run->local_groups.count; i++)
         add_charges(run, &run->local_groups.scopes[i], findings);
+    add_from_cluster(run, findings);
     findings->failed |= run->node.ledger.failed;
 }
 

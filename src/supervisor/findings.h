@@ -3,23 +3,7 @@
 
 #include "supervisor/run.h"
 
-enum { NO_GPU = -1 };
-
-struct finding {
-    uint32_t reason;
-    uint32_t check;    /* or CHECK_NONE */
-    uint32_t advisory; /* by its nature; --strict and --tolerate come on top */
-    int32_t node;
-    int32_t gpu; /* as nvidia-smi counts, or NO_GPU */
-    int32_t code;
-    char host[HOST_BYTES];
-    char pci[24];
-    char uuid[48];
-    char call[CALL_BYTES];
-    char detail[DETAIL_BYTES];
-};
-
-/* Appends this node's findings to `findings`, in the order in which they were made. */
+/* Appends this node's findings, and those that node 0 has sent, to `findings`. */
 void findings_gather(const struct run *run, struct buffer *findings);
 
 /* Appends one for this node. `rank` may be NO_RANK. */
@@ -27,3 +11,10 @@ void findings_add(const struct run *run, struct buffer *findings, enum check che
                   const struct record *record, bool advisory);
 
 bool finding_fails(const struct options *options, const struct finding *finding);
+
+/* The finding that a record makes, without its node. `gpu` may be NULL, and `name` replaces "gpu N". */
+struct finding finding_from(const struct record *record, enum check check, const struct gpu_info *gpu,
+                            const char *name, uint64_t seed);
+
+/* Its detail, led by its node if that is another. */
+void finding_describe(const struct finding *finding, char text[static DETAIL_BYTES]);

@@ -9,6 +9,10 @@ static const double share_of_healthy = 0.75; /* as DCGM's diagnostics use */
 /* For an unknown model. The cards below reach 76 to 93% of what their clock and bus width allow. */
 static const double share_of_peak_memory = 0.5;
 
+/* For an all-reduce over part of such a node. A guess that lies between NVLink's speeds and PCIe's. */
+static const double share_of_full_node = 0.5;
+enum { FULL_NODE = 8 };
+
 /* Hosts differ too much for a figure per model. These are a sixth of what an H100's host gave, and below
  * PCIe 3.0 x8. */
 static const double least_launches_per_s = 20000;
@@ -55,6 +59,8 @@ struct floor floor_for(const struct gpu_info *gpu, enum metric metric, uint32_t 
             is_model(gpu->model, figures[i].model))
             return (struct floor){share_of_healthy * figures[i].healthy, figures[i].firm};
     }
+    if (metric == METRIC_ALLREDUCE_RATE && ranks != FULL_NODE)
+        return (struct floor){share_of_full_node * floor_for(gpu, metric, FULL_NODE).value, false};
     if (metric == METRIC_MEMORY_RATE && !(gpu->flags & GPU_INTEGRATED))
         return (struct floor){share_of_peak_memory * gpu->peak_memory_gbps, false};
     if (metric == METRIC_LAUNCH_RATE)

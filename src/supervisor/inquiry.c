@@ -15,7 +15,7 @@ static bool find_fault(struct inquiry *inquiry)
     const struct ledger *ledger = &inquiry->scope->ledger;
     for (uint32_t i = 0; i < ledger->trial_count; i++) {
         const struct outcome outcome = ledger_outcome(ledger, &ledger->trials[i]);
-        if (outcome.kind == OUTCOME_GROUP_FAILED) {
+        if (outcome.kind == OUTCOME_GROUP_FAILED && ledger->trials[i].purpose != PURPOSE_RAIL) {
             inquiry->check = ledger->trials[i].check;
             return true;
         }
@@ -23,14 +23,32 @@ static bool find_fault(struct inquiry *inquiry)
     return false;
 }
 
-/* Within a node, pairs are compared only when the whole lags: PCIe makes healthy pairs differ. */
-static bool find_speed(struct inquiry *inquiry)
+static bool ask_about_speed(struct inquiry *inquiry, enum metric metric)
 {
     double rate;
-    inquiry->check = CHECK_ALLREDUCE;
-    inquiry->metric = METRIC_ALLREDUCE_RATE;
-    return scope_value(inquiry->scope, inquiry->metric, &rate) &&
-           scope_lag(inquiry->scope, inquiry->check).level != LAG_NONE;
+    if (!scope_value(inquiry->scope, metric, &rate))
+        return false;
+    inquiry->check = metrics[metric].check;
+    inquiry->metric = metric;
+    return true;
+}
+
+/* Nodes are always compared. A node's GPUs are only when the whole lags: PCIe makes healthy pairs differ. */
+static bool find_speed(struct inquiry *inquiry)
+{
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        if (metrics[metric].kind == KIND_SPEED &&
+            scope_lag(inquiry->scope, metrics[metric].check).level != LAG_NONE)
+            return ask_about_speed(inquiry, metric);
+    }
+    return inquiry->scope->across && ask_about_speed(inquiry, METRIC_ALLREDUCE_RATE);
+}
+
+/* The network check is made of pairs from the start. */
+static bool find_network(struct inquiry *inquiry)
+{
+    inquiry->check = CHECK_NETWORK;
+    return scope_runs(inquiry->scope, CHECK_NETWORK);
 }
 
 static bool are_alike(const struct unit *a, const struct unit *b)
@@ -151,11 +169,10 @@ static void weigh(struct inquiry *inquiry)
         const struct pair *pair = &inquiry->pairs[i / 2];
         struct standing *standing = &inquiry->standings[pair->units[i % 2]];
         const int32_t partner = pair->units[1 - i % 2];
-        standing->failed |= pair->failures > 0;
+        standing->failure = pair->evidence != NULL ? pair->evidence : standing->failure;
         if (pair->failures > 0 && inquiry->standings[partner].good) {
             standing->good_partners++;
             standing->retested |= pair->retested;
-            standing->partner = partner;
             standing->evidence = pair->evidence;
         }
     }
@@ -164,7 +181,7 @@ static void weigh(struct inquiry *inquiry)
 bool inquiry_open(struct inquiry *inquiry, const struct scope *scope)
 {
     *inquiry = (struct inquiry){.scope = scope, .metric = METRIC_COUNT};
-    if (scope->unit_count == 0 || (!find_fault(inquiry) && !find_speed(inquiry)))
+    if (scope->unit_count == 0 || (!find_fault(inquiry) && !find_speed(inquiry) && !find_network(inquiry)))
         return false;
     inquiry->pairs = calloc(scope->ledger.trial_count + 1, sizeof *inquiry->pairs);
     inquiry->standings = calloc(scope->unit_count, sizeof *inquiry->standings);

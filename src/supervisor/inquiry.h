@@ -19,10 +19,9 @@ struct pair {
 struct standing {
     bool counts; /* takes part: it has no failure of its own, and in a speed inquiry it is like the others */
     bool good;
-    bool failed;            /* in some pair */
-    uint32_t good_partners; /* with which it did badly */
+    const struct entry *failure; /* from any pair with it */
+    uint32_t good_partners;      /* with which it did badly */
     bool retested;
-    int32_t partner;              /* one of those */
     const struct entry *evidence; /* from a trial with one of those */
     double rate;                  /* the best of its pairs */
 };
@@ -40,8 +39,9 @@ struct inquiry {
     uint32_t rate_count;
 };
 
-/* Opens the inquiry that the scope's records call for: into the first fault, else into speed. False if they
- * call for none, or if memory ran out, in which case the ledger's failure stands unexplained. */
+/* Opens the inquiry that the scope's records call for: into the first fault, else into speed, else into the
+ * network. False if they call for none, or if memory ran out, in which case the ledger's failure stands
+ * unexplained. */
 bool inquiry_open(struct inquiry *inquiry, const struct scope *scope);
 void inquiry_close(struct inquiry *inquiry);
 

@@ -10,12 +10,18 @@ enum {
     HURRY_BELOW_MS = 1000, /* less than the rest of a healthy battery takes */
 };
 
-/* A retest gets less time to start, since placing a hang takes several of them. */
-static struct patience patience_for(int64_t budget_ms, enum purpose purpose)
+/* Shares of the budget that leave room, after a hang, for the three retests that can be needed to place it.
+ */
+static struct patience patience_for(const struct options *options, int64_t budget_ms,
+                                    const struct trial *trial)
 {
-    const int64_t start_share = purpose == PURPOSE_PAIRING || purpose == PURPOSE_RETEST ? 4 : 2;
+    int64_t start_ms = budget_ms / (trial->purpose > PURPOSE_CONFIRM ? 6 : 3);
+    /* On a lone node nothing else can run until the driver has started, so it may take nearly all the time.
+     */
+    if (trial->purpose == PURPOSE_SURVEY && options->nodes == 1)
+        start_ms = budget_ms * 8 / 10 - 500;
     return (struct patience){
-        .start_ms = (uint32_t)CLAMP(budget_ms / start_share, LEAST_PATIENCE_MS, MOST_START_PATIENCE_MS),
+        .start_ms = (uint32_t)CLAMP(start_ms, LEAST_PATIENCE_MS, MOST_START_PATIENCE_MS),
         .work_ms = (uint32_t)CLAMP(budget_ms / 10, LEAST_PATIENCE_MS, MOST_WORK_PATIENCE_MS),
     };
 }
@@ -27,13 +33,16 @@ struct job job_new(const struct options *options, int64_t budget_ms, int64_t lef
     const bool second_look = trial->purpose == PURPOSE_CONFIRM || trial->purpose == PURPOSE_RETEST;
     /* Rehearsing ranks take turns on one GPU, which makes repetitions slow and their times meaningless. */
     const bool least = options->rehearse > 0 || (left_ms < HURRY_BELOW_MS && !second_look);
+    const struct patience patience = patience_for(options, budget_ms, trial);
+    /* Each local check that is left gets a share, and the group checks one together. */
+    const int64_t share_ms = MAX(left_ms, 0) / (CHECK_MEMORY + 2 - MIN(trial->check, CHECK_MEMORY));
     return (struct job){
         /* A first run's data depends on --seed alone, so that a fault can be repeated with --only. */
         .seed = scramble(scramble(options->seed) + trial->check) + (first ? 0 : trial->round),
         .check = trial->check,
         .flags = trial->purpose == PURPOSE_SURVEY ? STEP_SURVEY : 0,
         .effort = least ? EFFORT_LEAST : (second_look ? EFFORT_LONG : EFFORT_NORMAL),
-        .limit_ms = (uint32_t)(MAX(left_ms, 0) / (CHECK_COUNT - trial->check)),
-        .patience = patience_for(budget_ms, trial->purpose),
+        .limit_ms = trial->check == CHECK_NETWORK ? patience.work_ms : (uint32_t)share_ms,
+        .patience = patience,
     };
 }

@@ -84,5 +84,5 @@ void json_true(struct buffer *out, const char *key)
 
 void json_figure(struct buffer *out, const char *key, double value)
 {
-    add_value(out, key, value >= 1e4 && value < 1e15 ? "%.0f" : "%.5g", value);
+    add_value(out, key, value >= 1e4 && value < 1e10 ? "%.0f" : "%.5g", value);
 }

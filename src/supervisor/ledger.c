@@ -2,7 +2,8 @@
 
 const char *const purpose_names[PURPOSE_COUNT] = {
     [PURPOSE_SURVEY] = "survey",   [PURPOSE_FIRST] = "first",   [PURPOSE_CONFIRM] = "confirm",
-    [PURPOSE_PAIRING] = "pairing", [PURPOSE_RETEST] = "retest", [PURPOSE_NOTE] = "note",
+    [PURPOSE_PAIRING] = "pairing", [PURPOSE_RETEST] = "retest", [PURPOSE_RAIL] = "rail",
+    [PURPOSE_NOTE] = "note",
 };
 
 void ledger_add_trial(struct ledger *ledger, enum check check, enum purpose purpose, int32_t unit_a,
@@ -79,7 +80,8 @@ struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *t
             seen = entry;
         else if (entry->record.reason == REASON_NOT_RUN)
             outcome.kind = OUTCOME_UNFINISHED;
-        else if (entry->record.reason == REASON_OK && outcome.kind == OUTCOME_SKIPPED)
+        else if (!record_failed(&entry->record) && entry->record.reason != REASON_SKIPPED &&
+                 outcome.kind == OUTCOME_SKIPPED)
             outcome.kind = OUTCOME_PASSED;
     }
     return seen != NULL ? (struct outcome){OUTCOME_GROUP_FAILED, seen} : outcome;

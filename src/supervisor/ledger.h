@@ -12,27 +12,12 @@ enum purpose {
     PURPOSE_CONFIRM, /* a longer second measurement of what seemed slow */
     PURPOSE_PAIRING, /* two units, to compare them with other pairs or to search for a fault */
     PURPOSE_RETEST,  /* two units, chosen because of an earlier result */
+    PURPOSE_RAIL,    /* one GPU each of a guilty node and a good one */
     PURPOSE_NOTE,    /* no step: something that the supervisor found itself */
     PURPOSE_COUNT
 };
 
 extern const char *const purpose_names[PURPOSE_COUNT];
-
-/* One rank's step, before its node adds the GPU, the drill and the group's id. */
-struct job {
-    uint64_t seed;
-    int32_t rank;
-    uint32_t check;
-    uint32_t flags;
-    uint32_t effort;
-    uint32_t limit_ms;
-    struct patience patience;
-    uint32_t serial; /* these four as in struct group */
-    uint32_t size;
-    uint32_t position;
-    uint32_t message_bytes;
-    uint32_t unused;
-};
 
 struct entry {
     struct job job;

@@ -4,17 +4,41 @@
 #include "supervisor/json.h"
 
 /* Escapes can make a text six times as long. These keep room for the first finding, whatever it holds. */
-enum { DETAIL_LIMIT = 640, NAME_LIMIT = 128, TAIL_BYTES = 40 };
+enum { DETAIL_LIMIT = 640, NAME_LIMIT = 96, TAIL_BYTES = 40 };
 
 static void add_identity(struct buffer *out, const struct run *run)
 {
     const struct node *node = &run->node;
     json_cut_string(out, "host", node->host, NAME_LIMIT);
-    json_integer(out, "node", 0);
-    json_integer(out, "nodes", 1);
+    json_integer(out, "node", node->number);
+    json_integer(out, "nodes", MAX(run->options.nodes, 1));
     json_integer(out, "gpus", node->gpu_count);
     json_cut_string(out, "model", node->gpu_count > 0 ? node->gpus[0]->model : "", NAME_LIMIT);
     json_cut_string(out, "driver", node->survey.driver, NAME_LIMIT);
+}
+
+static void add_cluster(struct buffer *out, const struct run *run)
+{
+    const struct conclusion *conclusion = &run->member.conclusion;
+    char transport[TRANSPORT_BYTES] = "";
+    for (uint32_t i = 0; i < run->local_groups.count; i++)
+        scope_add_transports(&run->local_groups.scopes[i], transport);
+    text_add_words(transport, sizeof transport, conclusion->transport);
+    if (transport[0] != '\0')
+        json_cut_string(out, "transport", transport, sizeof transport);
+    if (run->member.concluded)
+        json_integer(out, "healthy_nodes", conclusion->healthy_nodes);
+    if (conclusion->slowest_count == 0)
+        return;
+    json_open(out, "slowest", '[');
+    for (uint32_t i = 0; i < conclusion->slowest_count; i++) {
+        json_open(out, NULL, '{');
+        json_integer(out, "node", conclusion->slowest[i].node);
+        json_cut_string(out, "host", conclusion->slowest[i].host, HOST_BYTES);
+        json_figure(out, "ratio", conclusion->slowest[i].ratio);
+        json_close(out, '}');
+    }
+    json_close(out, ']');
 }
 
 void line_add_summary(struct buffer *out, const struct run *run, const struct verdict *verdict)
@@ -33,6 +57,7 @@ void line_add_summary(struct buffer *out, const struct run *run, const struct ve
         json_true(out, "drill");
     if (options->rehearse > 0)
         json_true(out, "rehearsal");
+    add_cluster(out, run);
     json_open(out, "checks", '{');
     for (enum check check = 0; check < CHECK_COUNT; check++)
         json_string(out, checks[check].name, state_names[verdict->checks[check].state]);
@@ -83,8 +108,10 @@ size_t line_render(const struct run *run, const struct verdict *verdict, char li
     }
     out.capacity = LINE_BYTES;
     json_close(&out, ']');
-    if (shown < verdict->finding_count)
-        json_integer(&out, "findings_omitted", verdict->finding_count - shown);
+    const uint64_t omitted =
+        (uint64_t)verdict->finding_count - shown + run->member.conclusion.findings_omitted;
+    if (omitted > 0)
+        json_unsigned(&out, "findings_omitted", omitted);
     buffer_add(&out, "}\n", 2);
     return out.size;
 }

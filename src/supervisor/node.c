@@ -14,6 +14,15 @@ void node_note(struct node *node, enum check check, enum reason reason, const ch
     ledger_add_note(&node->ledger, check, NO_RANK, &record);
 }
 
+bool node_has_reason(const struct node *node, enum reason reason)
+{
+    for (uint32_t i = 0; i < node->ledger.entry_count; i++) {
+        if (node->ledger.entries[i].record.reason == reason)
+            return true;
+    }
+    return false;
+}
+
 static void note_missing(struct node *node, const char *what)
 {
     const struct survey *survey = &node->survey;
@@ -76,6 +85,10 @@ void node_choose_gpus(struct node *node)
         TEXT_SET(what, "%u GPUs are expected", options->expect_gpus);
         note_missing(node, what);
     }
+    if (node->survey.rdma_active < options->expect_rdma)
+        node_note(node, CHECK_NIC, REASON_RDMA_DOWN, "%u RDMA ports are expected and %u are active%s%s",
+                  options->expect_rdma, node->survey.rdma_active,
+                  node->survey.rdma_down[0] != '\0' ? "; down: " : "", node->survey.rdma_down);
     take_named_gpus(node);
     if (node->gpu_count * ranks_per_gpu(node) > RANK_LIMIT)
         node_note(node, CHECK_NONE, REASON_BAD_USAGE,
@@ -136,9 +149,25 @@ bool node_can_work(const struct node *node, uint32_t rank)
     return !has_record(node, rank, record_stopped);
 }
 
-bool node_is_sound(const struct node *node, uint32_t rank)
+uint64_t node_group_ranks(const struct node *node)
 {
-    return !has_record(node, rank, record_failed);
+    uint64_t ranks = 0;
+    for (uint32_t rank = 0; rank < node->rank_count; rank++) {
+        /* NCCL takes the slices of one card for the same GPU, and refuses them. */
+        const struct gpu_info *gpu = node_gpu(node, rank);
+        const bool further_slice = rank > 0 && (gpu->flags & GPU_MIG) && node->options->rehearse == 0 &&
+                                   strcmp(gpu->pci, node_gpu(node, rank - 1)->pci) == 0;
+        ranks |= (uint64_t)!further_slice << rank;
+    }
+    return ranks;
+}
+
+uint64_t node_sound_ranks(const struct node *node)
+{
+    uint64_t ranks = node_group_ranks(node);
+    for (uint32_t rank = 0; rank < node->rank_count; rank++)
+        ranks &= ~((uint64_t)has_record(node, rank, record_failed) << rank);
+    return ranks;
 }
 
 bool node_value(const struct node *node, uint32_t rank, enum metric metric, double *value)

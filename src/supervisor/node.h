@@ -7,6 +7,8 @@
 struct node {
     const struct options *options;
     char host[HOST_BYTES];
+    int32_t number;              /* ANY_NODE until node 0 has given it one */
+    char address[ADDRESS_BYTES]; /* its end of the link to the others, or "" */
     struct survey survey;
     const struct gpu_info *gpus[RANK_LIMIT]; /* the tested ones */
     uint32_t gpu_count;
@@ -29,9 +31,12 @@ bool node_is_shared(const struct node *node, uint32_t rank);
 /* Whether its figures are fit for a verdict on speed. */
 bool node_is_judged(const struct node *node, uint32_t rank);
 
-/* Whether the rank can take more local steps; and whether it is also sound enough to join a group. */
+/* Whether the rank can take more local steps. */
 bool node_can_work(const struct node *node, uint32_t rank);
-bool node_is_sound(const struct node *node, uint32_t rank);
+
+/* The ranks that belong in a communicator, a bit each; and those of them that are sound. */
+uint64_t node_group_ranks(const struct node *node);
+uint64_t node_sound_ranks(const struct node *node);
 
 /* The rank's latest figure, which is the confirming one if it has been measured again. */
 bool node_value(const struct node *node, uint32_t rank, enum metric metric, double *value);
@@ -41,3 +46,5 @@ struct lag node_lag(const struct node *node, uint32_t rank, enum check check);
 
 PRINTF_LIKE(4, 5)
 void node_note(struct node *node, enum check check, enum reason reason, const char *format, ...);
+
+bool node_has_reason(const struct node *node, enum reason reason);

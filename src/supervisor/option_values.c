@@ -236,3 +236,49 @@ bool option_seed(struct options *options, const char *text)
     return value_integer(text, 0, UINT64_MAX, &options->seed) ||
            option_reject(options, "'%.80s' is not a whole number from 0 to %" PRIu64, text, UINT64_MAX);
 }
+
+bool option_expect_rdma(struct options *options, const char *text)
+{
+    return parse_count(options, text, 1, 1024, &options->expect_rdma);
+}
+
+bool option_nodes(struct options *options, const char *text)
+{
+    return parse_count(options, text, 1, NODE_LIMIT, &options->nodes);
+}
+
+bool option_master(struct options *options, const char *text)
+{
+    return value_endpoint(text, options->master, &options->port) ||
+           option_reject(options, "'%.80s' is not HOST, HOST:PORT or [IPV6]:PORT", text);
+}
+
+bool option_node_rank(struct options *options, const char *text)
+{
+    uint32_t rank = 0;
+    const bool parsed = parse_count(options, text, 0, NODE_LIMIT - 1, &rank);
+    options->node_rank = (int32_t)rank;
+    return parsed;
+}
+
+bool option_job(struct options *options, const char *text)
+{
+    TEXT_SET(options->job, "%s", text);
+    return strlen(text) < JOB_BYTES ||
+           option_reject(options, "'%.80s...' is over %d bytes", text, JOB_BYTES - 1);
+}
+
+bool option_join_timeout(struct options *options, const char *text)
+{
+    return parse_duration(options, text, &options->join_timeout_ms);
+}
+
+bool option_min_nodes(struct options *options, const char *text)
+{
+    return parse_count(options, text, 1, NODE_LIMIT, &options->min_nodes);
+}
+
+bool option_healthy_out(struct options *options, const char *text)
+{
+    return parse_path(options, text, options->healthy_out);
+}

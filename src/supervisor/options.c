@@ -1,6 +1,7 @@
 #include "supervisor/options.h"
 
 #include "common/util.h"
+#include "supervisor/launcher.h"
 #include "supervisor/option_values.h"
 
 #include <ctype.h>
@@ -9,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_BUDGET_MS = 60000, VALUE_BYTES = 2 * PATH_MAX };
+enum { DEFAULT_BUDGET_MS = 60000, DEFAULT_PORT = 29517, VALUE_BYTES = 2 * PATH_MAX };
 
 /* An option has a value and a parser, or is a switch at an offset, or selects an action. */
 struct option {
@@ -32,10 +33,22 @@ static const struct option table[] = {
     {"gpus", "test only these, by nvidia-smi index, UUID or PCI address", "LIST", .parse = option_gpus},
     {"shared", "others use these GPUs: small footprint, no verdict on speed", SWITCH(shared)},
     {"expect-gpus", "fail if CUDA shows fewer GPUs", "N", .parse = option_expect_gpus},
+    {"expect-rdma", "fail with fewer active RDMA ports; turns the nic check on", "N",
+     .parse = option_expect_rdma},
     {"min", "fail below this floor; repeatable", "METRIC=VALUE", .parse = option_min},
     {"strict", "warnings fail", SWITCH(strict)},
     {"tolerate", "these reasons or statuses, or all, only warn", "LIST", .parse = option_tolerate},
     {"report", "write the full JSON report, atomically", "FILE", .parse = option_report},
+    {"nodes", "run across this many nodes, at most 4096", "N", .parse = option_nodes},
+    {"master", "where node 0 listens (default port 29517)", "HOST[:PORT]", .parse = option_master},
+    {"node-rank", "this node's number (default: the master leads and numbers the rest)", "R",
+     .parse = option_node_rank},
+    {"job", "only nodes with the same id join", "ID", .parse = option_job},
+    {"cluster", "take those four from the launcher's variables", SWITCH(cluster)},
+    {"join-timeout", "how long to wait for peers (default half the budget)", "D",
+     .parse = option_join_timeout},
+    {"min-nodes", "leave culprits out, and pass if this many nodes remain", "K", .parse = option_min_nodes},
+    {"healthy-out", "write the healthy hosts, one to a line", "FILE", .parse = option_healthy_out},
     {"inject", "a drill; KIND is wrong (default), slow=P, hang or crash", "CHECK[:KIND][@GPU]",
      .parse = option_inject, .no_twin = true},
     {"rehearse", "rehearse a cluster with N ranks on each GPU", "N", .parse = option_rehearse,
@@ -125,8 +138,33 @@ static bool parse_twins(struct options *options, const bool given[static COUNT_O
     return true;
 }
 
+static bool settle_cluster(struct options *options)
+{
+    if (options->cluster && !launcher_fill(options))
+        return false;
+    if (options->nodes == 0 && (options->master[0] != '\0' || options->node_rank != ANY_NODE))
+        return option_reject(options, "--master and --node-rank need --nodes");
+    options->nodes = MAX(options->nodes, 1);
+    if (options->nodes > 1 && options->master[0] == '\0')
+        return option_reject(options, "--nodes %u needs --master", options->nodes);
+    if (options->node_rank >= (int32_t)options->nodes)
+        return option_reject(options, "--node-rank %d is not below --nodes %u", options->node_rank,
+                             options->nodes);
+    if (options->min_nodes > options->nodes)
+        return option_reject(options, "--min-nodes %u is above --nodes %u", options->min_nodes,
+                             options->nodes);
+    if (options->join_timeout_ms >= options->budget_ms)
+        return option_reject(options, "--join-timeout must be shorter than --budget, which includes it");
+    options->min_nodes = options->min_nodes != 0 ? options->min_nodes : options->nodes;
+    options->join_timeout_ms =
+        options->join_timeout_ms != 0 ? options->join_timeout_ms : options->budget_ms / 2;
+    return true;
+}
+
 static bool check_together(struct options *options)
 {
+    if (options->only != 0 && (options->only & ~options->skip) == 0)
+        return option_reject(options, "--skip leaves nothing of --only");
     for (uint32_t i = 0; i < options->drill_count; i++) {
         if (!options_choose(options, options->drills[i].check))
             return option_reject(options, "--inject: '%s' is not among the chosen checks",
@@ -138,10 +176,12 @@ static bool check_together(struct options *options)
 bool options_parse(struct options *options, char *const *arguments, uint64_t seed)
 {
     bool given[COUNT_OF(table)] = {false};
-    *options = (struct options){.budget_ms = DEFAULT_BUDGET_MS, .seed = seed};
+    *options = (struct options){
+        .budget_ms = DEFAULT_BUDGET_MS, .seed = seed, .port = DEFAULT_PORT, .node_rank = ANY_NODE};
     if (!parse_flags(options, arguments, given))
         return false;
-    return options->action != ACTION_TEST || (parse_twins(options, given) && check_together(options));
+    return options->action != ACTION_TEST ||
+           (parse_twins(options, given) && check_together(options) && settle_cluster(options));
 }
 
 bool options_choose(const struct options *options, enum check check)

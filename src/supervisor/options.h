@@ -1,6 +1,7 @@
 /* The command line and its twins in the environment. */
 #pragma once
 
+#include "common/messages.h"
 #include "supervisor/values.h"
 
 #include <limits.h>
@@ -37,6 +38,16 @@ struct options {
     uint32_t drill_count;
     uint32_t rehearse; /* ranks per GPU, or 0 */
     uint64_t seed;
+    uint32_t expect_rdma;
+    bool cluster;
+    uint32_t nodes; /* at least 1 once parsed */
+    char master[NAME_BYTES];
+    uint16_t port;
+    int32_t node_rank; /* or ANY_NODE */
+    char job[JOB_BYTES];
+    int64_t join_timeout_ms;
+    uint32_t min_nodes; /* all of them, unless given */
+    char healthy_out[PATH_MAX];
     char error[DETAIL_BYTES];
 };
 

@@ -9,6 +9,8 @@ enum {
     SPEED_ROUND_LIMIT = 10,
     SEARCH_ROUND_LIMIT = 32, /* enough for every pair of 16 units */
     SEARCH_DISTANCE_LIMIT = 16,
+    ALL_PAIRS_LIMIT = 16, /* `network` tries every pair of so many nodes, and of more only near ones */
+    NEAR_DISTANCE = 2,
 };
 
 /* A round of pairs being put together. Units are counted by their place among those that take part. */
@@ -95,12 +97,35 @@ static void choose_pairs(struct pairing *pairing)
             retest_links(pairing);
         }
     } else if (inquiry->rounds < (any_good ? SEARCH_ROUND_LIMIT : OPENING_ROUNDS)) {
+        const bool near = inquiry->check == CHECK_NETWORK && inquiry->counted > ALL_PAIRS_LIMIT;
         pair_suspects_with_good(pairing);
         if (!retest_links(pairing) || !any_good)
-            pair_strangers(pairing, SEARCH_DISTANCE_LIMIT);
+            pair_strangers(pairing, near ? NEAR_DISTANCE : SEARCH_DISTANCE_LIMIT);
     }
 }
 
+/* Once the guilty nodes are known, one more round tries their GPUs one by one. */
+static void pair_rails(struct pairing *pairing)
+{
+    const struct inquiry *inquiry = pairing->inquiry;
+    struct scope *scope = pairing->scope;
+    const uint32_t trials_before = scope->ledger.trial_count;
+    if (inquiry->check == CHECK_NETWORK ||
+        ledger_find(&scope->ledger, inquiry->check, PURPOSE_RAIL, NO_RANK) != NULL)
+        return;
+    for (uint32_t i = 0, n = 0; i < inquiry->counted; i++) {
+        if (!inquiry_is_guilty(inquiry, pairing->members[i]))
+            continue;
+        while (n < inquiry->counted && !inquiry->standings[pairing->members[n]].good)
+            n++;
+        if (n < inquiry->counted)
+            scope_add_rails(scope, inquiry->check, pairing->members[i], pairing->members[n++],
+                            pairing->left_ms);
+    }
+    pairing->planned = scope->ledger.trial_count > trials_before;
+}
+
+/* Once the network check is over, its inquiry has nothing more to ask. */
 static bool plan_pairs(struct scope *scope, int64_t left_ms)
 {
     struct inquiry inquiry;
@@ -113,12 +138,15 @@ static bool plan_pairs(struct scope *scope, int64_t left_ms)
                               calloc(scope->unit_count, sizeof(bool)),
                               false};
     scope->ledger.failed |= pairing.members == NULL || pairing.busy == NULL;
-    if (pairing.members != NULL && pairing.busy != NULL && inquiry.counted >= 3) {
+    if (pairing.members != NULL && pairing.busy != NULL &&
+        inquiry.counted >= (inquiry.check == CHECK_NETWORK ? 2 : 3)) {
         for (uint32_t unit = 0, count = 0; unit < scope->unit_count; unit++) {
             if (inquiry.standings[unit].counts)
                 pairing.members[count++] = (int32_t)unit;
         }
         choose_pairs(&pairing);
+        if (!pairing.planned)
+            pair_rails(&pairing);
     }
     free(pairing.members);
     free(pairing.busy);
@@ -126,27 +154,40 @@ static bool plan_pairs(struct scope *scope, int64_t left_ms)
     return pairing.planned;
 }
 
+static bool has_outcome(const struct ledger *ledger, uint32_t kind)
+{
+    for (uint32_t i = 0; i < ledger->trial_count; i++) {
+        if (ledger_outcome(ledger, &ledger->trials[i]).kind == kind)
+            return true;
+    }
+    return false;
+}
+
+static bool plan_check(struct scope *scope, enum check check, int64_t left_ms)
+{
+    const struct ledger *ledger = &scope->ledger;
+    if (check == CHECK_NETWORK) {
+        const bool past = ledger->trial_count > 0 && ledger->trials[ledger->trial_count - 1].check != check;
+        return !past && plan_pairs(scope, left_ms);
+    }
+    const bool first = ledger_find(ledger, check, PURPOSE_FIRST, NO_RANK) == NULL;
+    if (!first && (ledger_find(ledger, check, PURPOSE_CONFIRM, NO_RANK) != NULL ||
+                   scope_lag(scope, check).level == LAG_NONE))
+        return false;
+    scope_add_trial(scope, check, first ? PURPOSE_FIRST : PURPOSE_CONFIRM, NO_UNIT, NO_UNIT, left_ms);
+    return true;
+}
+
 bool plan_group(struct scope *scope, int64_t left_ms)
 {
-    struct ledger *ledger = &scope->ledger;
-    ledger->round++;
+    scope->ledger.round++;
+    if (has_outcome(&scope->ledger, OUTCOME_GROUP_FAILED))
+        return plan_pairs(scope, left_ms);
+    if (has_outcome(&scope->ledger, OUTCOME_FAILED) || has_outcome(&scope->ledger, OUTCOME_UNFINISHED))
+        return false;
     for (enum check check = 0; check < CHECK_COUNT; check++) {
-        if (!(checks[check].traits & TRAIT_GROUP) || !options_choose(scope->options, check) ||
-            scope_skip_reason(check, scope_rank_count(scope)) != NULL)
-            continue;
-        const struct trial *confirmation = ledger_find(ledger, check, PURPOSE_CONFIRM, NO_RANK);
-        const struct trial *trial =
-            confirmation != NULL ? confirmation : ledger_find(ledger, check, PURPOSE_FIRST, NO_RANK);
-        if (trial == NULL || (confirmation == NULL && scope_lag(scope, check).level != LAG_NONE)) {
-            scope_add_trial(scope, check, trial == NULL ? PURPOSE_FIRST : PURPOSE_CONFIRM, NO_UNIT, NO_UNIT,
-                            left_ms);
+        if (scope_runs(scope, check) && plan_check(scope, check, left_ms))
             return true;
-        }
-        const struct outcome outcome = ledger_outcome(ledger, trial);
-        if (outcome.kind == OUTCOME_GROUP_FAILED)
-            break;
-        if (outcome.kind == OUTCOME_FAILED || outcome.kind == OUTCOME_UNFINISHED)
-            return false;
     }
     return plan_pairs(scope, left_ms);
 }

@@ -1,5 +1,6 @@
 #include "supervisor/report.h"
 
+#include "cluster/lead.h"
 #include "common/build_info.h"
 #include "common/util.h"
 #include "supervisor/json.h"
@@ -65,44 +66,97 @@ static void add_gpu(struct buffer *out, const struct gpu_info *gpu)
     json_unsigned(out, "memory_mib", gpu->memory_bytes / MIB);
 }
 
+static void add_rank(struct buffer *out, const struct rank_summary *summary)
+{
+    json_open(out, NULL, '{');
+    json_integer(out, "rank", summary->rank);
+    add_gpu(out, &summary->gpu);
+    json_open(out, "checks", '{');
+    for (enum check check = 0; check < CHECK_COUNT; check++)
+        json_string(out, checks[check].name, state_names[summary->results.states[check]]);
+    json_close(out, '}');
+    json_open(out, "metrics", '{');
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        if (summary->results.metrics[metric] >= 0)
+            json_figure(out, metrics[metric].name, summary->results.metrics[metric]);
+    }
+    json_close(out, '}');
+    json_close(out, '}');
+}
+
 static void add_ranks(struct buffer *out, const struct run *run, const struct verdict *verdict)
 {
     json_open(out, "ranks", '[');
     for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
+        const struct rank_summary summary = verdict_summarize_rank(run, verdict, rank);
+        add_rank(out, &summary);
+    }
+    json_close(out, ']');
+}
+
+static const char *peer_state(const struct peer *peer)
+{
+    if (!peer->has_joined)
+        return "absent";
+    if (peer->stage.kind >= STAGE_OUT_OF_TIME)
+        return peer->stage.kind == STAGE_LOST ? "lost" : "out_of_time";
+    return peer->healthy ? "healthy" : "not_cleared";
+}
+
+static void add_cluster(struct buffer *out, const struct lead *lead)
+{
+    json_open(out, "cluster", '[');
+    for (uint32_t node = 0; node < lead->node_count; node++) {
+        const struct peer *peer = &lead->peers[node];
         json_open(out, NULL, '{');
-        json_integer(out, "rank", rank);
-        add_gpu(out, node_gpu(&run->node, rank));
-        json_open(out, "checks", '{');
-        for (enum check check = 0; check < CHECK_COUNT; check++)
-            json_string(out, checks[check].name, state_names[verdict_rank_state(run, verdict, rank, check)]);
-        json_close(out, '}');
-        json_open(out, "metrics", '{');
-        for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-            double value;
-            if (node_value(&run->node, rank, metric, &value))
-                json_figure(out, metrics[metric].name, value);
+        json_integer(out, "node", node);
+        json_string(out, "host", peer->host);
+        json_string(out, "state", peer_state(peer));
+        json_open(out, "ranks", '[');
+        for (uint32_t rank = 0; rank < peer->rank_count; rank++) {
+            struct rank_summary summary = peer->ranks[rank];
+            for (enum check check = 0; check < CHECK_COUNT; check++) {
+                if (peer->across.states[check] == STATE_PASS &&
+                    summary.results.states[check] == STATE_NOT_RUN)
+                    summary.results.states[check] = STATE_PASS;
+            }
+            add_rank(out, &summary);
         }
-        json_close(out, '}');
+        json_close(out, ']');
         json_close(out, '}');
     }
     json_close(out, ']');
 }
 
-static void add_step(struct buffer *out, const struct ledger *ledger, const struct trial *trial)
+/* Across nodes, the nodes; else the ranks. */
+static void add_members(struct buffer *out, const struct entry *entries, uint32_t count, bool across)
+{
+    const int32_t divisor = across ? RANK_LIMIT : 1;
+    json_open(out, across ? "nodes" : "ranks", '[');
+    for (uint32_t i = 0; i < count; i++) {
+        if (entries[i].job.rank != NO_RANK &&
+            (i == 0 || entries[i].job.rank / divisor != entries[i - 1].job.rank / divisor))
+            json_integer(out, NULL, entries[i].job.rank / divisor);
+    }
+    json_close(out, ']');
+}
+
+static void add_step(struct buffer *out, const struct ledger *ledger, const struct trial *trial, bool across)
 {
     const struct outcome outcome = ledger_outcome(ledger, trial);
     const struct entry *entries = &ledger->entries[trial->first];
     uint32_t elapsed_ms = 0;
+    char transport[TRANSPORT_BYTES] = "";
     json_open(out, NULL, '{');
     json_string(out, "check", checks[trial->check].name);
     json_string(out, "purpose", purpose_names[trial->purpose]);
-    json_open(out, "ranks", '[');
+    add_members(out, entries, trial->count, across);
     for (uint32_t i = 0; i < trial->count; i++) {
         elapsed_ms = MAX(elapsed_ms, entries[i].record.elapsed_ms);
-        if (entries[i].job.rank != NO_RANK)
-            json_integer(out, NULL, entries[i].job.rank);
+        text_add_words(transport, sizeof transport, entries[i].record.transport);
     }
-    json_close(out, ']');
+    if (transport[0] != '\0')
+        json_string(out, "transport", transport);
     const struct record *record = outcome.evidence != NULL ? &outcome.evidence->record : &entries->record;
     json_string(out, "result",
                 reasons[outcome.kind == OUTCOME_UNFINISHED ? REASON_NOT_RUN : record->reason].name);
@@ -119,11 +173,11 @@ static void add_step(struct buffer *out, const struct ledger *ledger, const stru
     json_close(out, '}');
 }
 
-static void add_steps(struct buffer *out, const struct ledger *ledger)
+static void add_steps(struct buffer *out, const struct ledger *ledger, bool across)
 {
     for (uint32_t i = 0; i < ledger->trial_count; i++) {
         if (ledger->trials[i].purpose != PURPOSE_NOTE && ledger->trials[i].count > 0)
-            add_step(out, ledger, &ledger->trials[i]);
+            add_step(out, ledger, &ledger->trials[i], across);
     }
 }
 
@@ -137,10 +191,14 @@ void report_render(const struct run *run, const struct verdict *verdict, struct 
     add_nccl_settings(out);
     add_skips(out, verdict);
     add_ranks(out, run, verdict);
+    if (run->lead != NULL)
+        add_cluster(out, run->lead);
     json_open(out, "steps", '[');
-    add_steps(out, &run->node.ledger);
+    add_steps(out, &run->node.ledger, false);
     for (uint32_t i = 0; i < run->local_groups.count; i++)
-        add_steps(out, &run->local_groups.scopes[i].ledger);
+        add_steps(out, &run->local_groups.scopes[i].ledger, false);
+    for (uint32_t i = 0; run->lead != NULL && i < run->lead->series.count; i++)
+        add_steps(out, &run->lead->series.scopes[i].ledger, true);
     json_close(out, ']');
     buffer_add(out, "}\n", 2);
 }

@@ -87,10 +87,7 @@ static void cut_short(struct run *run, struct ledger *ledger, const struct ranks
         if (entry->record.reason == REASON_NOT_RUN && call[0] == '\0')
             TEXT_SET(call, "%s", entry->record.call);
     }
-    run->cut_short = true;
-    node_note(&run->node, check, run->stop_signal != 0 ? REASON_NOT_RUN : REASON_BUDGET_EXCEEDED,
-              "the budget of %g s ran out in %s%s%s", (double)run->options.budget_ms / 1e3,
-              checks[check].name, call[0] != '\0' ? ", in " : "", call);
+    run_cut(run, check, call);
 }
 
 bool round_run(struct run *run, struct ledger *ledger, const struct ranks *ranks)

@@ -17,5 +17,5 @@ struct ranks {
     void (*cancel)(struct run *run, int32_t rank, bool hung);
 };
 
-/* False if the run must stop. The steps under way are then "not run", and a note says why. */
+/* False if the run must stop. The steps under way are then "not run". */
 bool round_run(struct run *run, struct ledger *ledger, const struct ranks *ranks);

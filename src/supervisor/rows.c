@@ -131,10 +131,18 @@ void rows_conclude(struct run *run, const struct verdict *verdict)
     if (run->options.quiet)
         return;
     print_checks(run, verdict, CHECK_COUNT);
+    const struct conclusion *conclusion = &run->member.conclusion;
+    for (uint32_t i = 0; i < conclusion->slowest_count; i++)
+        rows_print(run, "%-8s node %u (%s) at %.0f%% of the others", i == 0 ? "slowest" : "",
+                   conclusion->slowest[i].node, conclusion->slowest[i].host,
+                   100 * (double)conclusion->slowest[i].ratio);
     for (uint32_t i = 0; i < MIN(verdict->finding_count, FINDING_ROW_LIMIT); i++) {
         const struct finding *finding = &verdict->findings[i];
-        rows_print(run, "%s %s: %s", finding_fails(&run->options, finding) ? "failure" : "warning",
-                   reasons[finding->reason].name, finding->detail);
+        char detail[DETAIL_BYTES];
+        finding_describe(finding, detail);
+        rows_print(run, "%s %s%s%s", finding_fails(&run->options, finding) ? "failure" : "warning",
+                   finding->foreign ? "on " : reasons[finding->reason].name, finding->foreign ? "" : ": ",
+                   detail);
     }
     if (verdict->finding_count > FINDING_ROW_LIMIT)
         rows_print(run, "and %u more findings, which --report lists",

@@ -1,5 +1,6 @@
 #include "supervisor/run.h"
 
+#include "cluster/lead.h"
 #include "common/util.h"
 #include "supervisor/process.h"
 #include "supervisor/rows.h"
@@ -31,7 +32,9 @@ void run_begin(struct run *run, char *const *arguments)
         node_note(&run->node, CHECK_NONE, REASON_BAD_USAGE, "%s", run->options.error);
         run->options.action = ACTION_TEST;
     }
-    run->report.path = run->options.report;
+    run->stores[STORE_REPORT] = (struct store){.option = "--report", .path = run->options.report};
+    run->stores[STORE_HOSTS] = (struct store){.option = "--healthy-out", .path = run->options.healthy_out};
+    run->node.number = run->options.nodes > 1 ? run->options.node_rank : 0;
     const int64_t budget_ms = run->options.budget_ms;
     run->deadline_ms = run->started_ms + budget_ms;
     run->work_deadline_ms = run->deadline_ms - MIN(budget_ms / 10, 10000);
@@ -39,26 +42,46 @@ void run_begin(struct run *run, char *const *arguments)
 
 void run_wait(struct run *run, int64_t until_ms)
 {
-    struct pollfd fds[1 + RANK_LIMIT] = {{run->signal_fd, POLLIN, 0}};
+    struct pollfd fds[3 + WORKER_COUNT] = {{run->signal_fd, POLLIN, 0}};
     nfds_t count = 1;
-    for (const struct worker *worker = run->workers; worker < run->workers + RANK_LIMIT; worker++) {
+    for (const struct worker *worker = run->workers; worker < run->workers + WORKER_COUNT; worker++) {
         if (worker->pid != 0 && !worker->link.broken)
             fds[count++] = (struct pollfd){worker->link.fd, POLLIN, 0};
     }
+    const struct member *member = &run->member;
+    if (member->state == MEMBER_DIALING && member->dial.state == DIAL_CONNECTING)
+        fds[count++] = (struct pollfd){member->dial.fd, POLLOUT, 0};
+    else if (member->state != MEMBER_ALONE && !member->link.broken)
+        fds[count++] =
+            (struct pollfd){member->link.fd, member->link.out.size > 0 ? POLLIN | POLLOUT : POLLIN, 0};
+    if (run->lead != NULL)
+        fds[count++] = (struct pollfd){run->lead->events, POLLIN, 0};
     poll(fds, count, (int)CLAMP(until_ms - clock_ms(), 0, WATCH_PERIOD_MS));
     const int signal_number = process_take_signals(run->signal_fd);
     if (run->stop_signal == 0)
         run->stop_signal = signal_number;
-    for (uint32_t rank = 0; rank < RANK_LIMIT; rank++) {
+    for (uint32_t rank = 0; rank < WORKER_COUNT; rank++) {
         rows_relay_log(run, rank);
         worker_serve(&run->workers[rank]);
     }
+    if (run->lead != NULL)
+        lead_serve(run);
+    member_serve(run);
 }
 
 void run_await_store(struct run *run, struct store *store, int64_t until_ms)
 {
     while (!store_is_done(store) && clock_ms() < until_ms)
         run_wait(run, until_ms);
+}
+
+void run_cut(struct run *run, enum check check, const char *call)
+{
+    if (run->cut_short)
+        return;
+    run->cut_short = true;
+    run->cut_check = check;
+    TEXT_SET(run->cut_call, "%s", call);
 }
 
 int64_t run_left_ms(const struct run *run)

@@ -19,38 +19,71 @@ uint32_t scope_rank_count(const struct scope *scope)
     return count;
 }
 
-const char *scope_skip_reason(enum check check, uint32_t rank_count)
+const char *scope_skip_reason(const struct options *options, enum check check, bool across,
+                              uint32_t rank_count)
 {
-    return (checks[check].traits & TRAIT_PAIR) && rank_count < 2 ? "it needs two ranks" : NULL;
+    const uint32_t traits = checks[check].traits;
+    if (traits & (across ? TRAIT_WITHIN : TRAIT_ACROSS))
+        return across ? "it stays within each node" : "it needs two nodes";
+    if (check == CHECK_NIC && options->expect_rdma == 0)
+        return "it needs --expect-rdma";
+    if ((traits & TRAIT_PAIR) && rank_count < 2)
+        return traits & TRAIT_WITHIN ? "it needs two ranks in the node" : "it needs two ranks";
+    return NULL;
 }
 
-/* 64 MiB is where the published figures start. Small GPUs, and ranks that take turns on one, send less. */
+bool scope_runs(const struct scope *scope, enum check check)
+{
+    return (checks[check].traits & TRAIT_GROUP) && options_choose(scope->options, check) &&
+           (!scope->across || scope->unit_count >= 2) &&
+           scope_skip_reason(scope->options, check, scope->across, scope->unit_count) == NULL;
+}
+
+/* 64 MiB is where the published figures start. Small and shared GPUs send less. */
 static uint32_t message_bytes(const struct scope *scope)
 {
-    uint64_t bytes = scope->options->rehearse > 0 ? 4 * MIB : 64 * MIB;
+    uint64_t bytes = scope->options->rehearse > 0 || scope->options->shared ? 4 * MIB : MESSAGE_BYTES_MOST;
     for (uint32_t i = 0; i < scope->unit_count; i++) {
-        while (bytes > scope->units[i].gpu->memory_bytes / 128 && bytes > 4096)
+        while (bytes > scope->units[i].gpu->memory_bytes / 512 && bytes > MESSAGE_BYTES_LEAST)
             bytes /= 2;
     }
     return (uint32_t)bytes;
 }
 
-/* The workers still hold the last trial's communicator if it was the whole group's and went well. */
-static uint32_t choose_serial(const struct scope *scope, bool whole)
+/* The workers still hold the last trial's communicator if it was the whole group's and went well. That of
+ * `nic` is made with other settings. */
+static uint32_t choose_serial(const struct scope *scope, enum check check, bool whole)
 {
     const struct ledger *ledger = &scope->ledger;
     const struct trial *last = ledger->trial_count > 0 ? &ledger->trials[ledger->trial_count - 1] : NULL;
     if (whole && last != NULL && last->units[0] == NO_UNIT &&
+        (check == CHECK_NIC) == (last->check == CHECK_NIC) &&
         ledger_outcome(ledger, last).kind == OUTCOME_PASSED)
         return ledger->entries[last->first].job.serial;
     return scope->first_serial + ledger->entry_count;
 }
 
-static void add_unit_jobs(struct scope *scope, const struct unit *unit, struct job *job)
+static struct job begin_trial(struct scope *scope, enum check check, enum purpose purpose, int32_t unit_a,
+                              int32_t unit_b, int64_t left_ms)
 {
-    for (int32_t bit = 0; bit < RANK_LIMIT; bit++) {
-        if (unit->ranks >> bit & 1) {
-            job->rank = unit->first_rank + bit;
+    struct ledger *ledger = &scope->ledger;
+    struct job job = job_new(scope->options, scope->budget_ms, left_ms,
+                             &(struct trial){check, purpose, .round = ledger->round});
+    job.serial = choose_serial(scope, check, unit_a == NO_UNIT);
+    job.message_bytes = ledger->entry_count > 0 ? ledger->entries[0].job.message_bytes : message_bytes(scope);
+    ledger_add_trial(ledger, check, purpose, unit_a, unit_b);
+    return job;
+}
+
+/* Adds the unit's ranks from its `first_rail` on, `count` of them at most. */
+static void add_unit_jobs(struct scope *scope, int32_t unit, uint32_t first_rail, uint32_t count,
+                          struct job *job)
+{
+    uint32_t rail = 0;
+    for (int32_t bit = 0; bit < RANK_LIMIT && rail < first_rail + count; bit++) {
+        if ((scope->units[unit].ranks >> bit & 1) && rail++ >= first_rail) {
+            job->rank = scope->units[unit].first_rank + bit;
+            job->rail = rail - 1 - first_rail;
             ledger_add_job(&scope->ledger, *job);
             job->position++;
         }
@@ -60,21 +93,30 @@ static void add_unit_jobs(struct scope *scope, const struct unit *unit, struct j
 void scope_add_trial(struct scope *scope, enum check check, enum purpose purpose, int32_t unit_a,
                      int32_t unit_b, int64_t left_ms)
 {
-    struct ledger *ledger = &scope->ledger;
-    const bool whole = unit_a == NO_UNIT;
-    struct job job = job_new(scope->options, scope->budget_ms, left_ms,
-                             &(struct trial){check, purpose, .round = ledger->round});
-    job.serial = choose_serial(scope, whole);
-    job.message_bytes = ledger->entry_count > 0 ? ledger->entries[0].job.message_bytes : message_bytes(scope);
-    ledger_add_trial(ledger, check, purpose, unit_a, unit_b);
-    if (whole) {
+    struct job job = begin_trial(scope, check, purpose, unit_a, unit_b, left_ms);
+    if (unit_a == NO_UNIT) {
         job.size = scope_rank_count(scope);
         for (uint32_t i = 0; i < scope->unit_count; i++)
-            add_unit_jobs(scope, &scope->units[i], &job);
-    } else {
-        job.size = unit_rank_count(&scope->units[unit_a]) + unit_rank_count(&scope->units[unit_b]);
-        add_unit_jobs(scope, &scope->units[unit_a], &job);
-        add_unit_jobs(scope, &scope->units[unit_b], &job);
+            add_unit_jobs(scope, (int32_t)i, 0, RANK_LIMIT, &job);
+        return;
+    }
+    /* One rank speaks for its node's network. */
+    const uint32_t most = check == CHECK_NETWORK ? 1 : RANK_LIMIT;
+    job.size =
+        MIN(unit_rank_count(&scope->units[unit_a]), most) + MIN(unit_rank_count(&scope->units[unit_b]), most);
+    add_unit_jobs(scope, unit_a, 0, most, &job);
+    add_unit_jobs(scope, unit_b, 0, most, &job);
+}
+
+void scope_add_rails(struct scope *scope, enum check check, int32_t suspect, int32_t partner, int64_t left_ms)
+{
+    const uint32_t rails =
+        MIN(unit_rank_count(&scope->units[suspect]), unit_rank_count(&scope->units[partner]));
+    for (uint32_t rail = 0; rail < rails && rails > 1; rail++) {
+        struct job job = begin_trial(scope, check, PURPOSE_RAIL, suspect, partner, left_ms);
+        job.size = 2;
+        add_unit_jobs(scope, suspect, rail, 1, &job);
+        add_unit_jobs(scope, partner, rail, 1, &job);
     }
 }
 
@@ -112,12 +154,22 @@ struct lag scope_lag(const struct scope *scope, enum check check)
         double value;
         if (metrics[metric].check != check || !scope_value(scope, metric, &value))
             continue;
-        if (is_uniform(scope))
+        if (!scope->across && is_uniform(scope))
             speed_against_floor(&lag, floor_for(scope->units[0].gpu, metric, scope->unit_count), metric,
                                 value);
         speed_against_minimum(&lag, scope->options, metric, value);
     }
     return lag;
+}
+
+void scope_add_transports(const struct scope *scope, char transport[static TRANSPORT_BYTES])
+{
+    const struct ledger *ledger = &scope->ledger;
+    FOR_EACH (trial, ledger->trials, ledger->trial_count) {
+        for (uint32_t i = 0; i < trial->count && trial->purpose == PURPOSE_FIRST && trial->check != CHECK_NIC;
+             i++)
+            text_add_words(transport, TRANSPORT_BYTES, ledger->entries[trial->first + i].record.transport);
+    }
 }
 
 void scope_free(struct scope *scope)

@@ -1,5 +1,6 @@
 /* A set of units that run the group checks together, and their ledger. A unit is what can be blamed: within
- * a node, one rank. When some are blamed, the rest form a new scope and start again. */
+ * a node one rank, and across nodes one node. When some are blamed, the rest form a new scope and start
+ * again. */
 #pragma once
 
 #include "supervisor/ledger.h"
@@ -16,6 +17,7 @@ struct unit {
 struct scope {
     const struct options *options;
     int64_t budget_ms;
+    bool across;           /* its units are nodes, and rank r of node n is n * RANK_LIMIT + r */
     uint32_t first_serial; /* its communicators' serials count up from here */
     struct unit *units;
     uint32_t unit_count;
@@ -24,12 +26,19 @@ struct scope {
 
 uint32_t scope_rank_count(const struct scope *scope);
 
-/* Why a group check does not apply to this many ranks, or NULL. */
-const char *scope_skip_reason(enum check check, uint32_t rank_count);
+/* Why a group check does not apply to this many ranks, of one node or of several; or NULL. */
+const char *scope_skip_reason(const struct options *options, enum check check, bool across,
+                              uint32_t rank_count);
+
+bool scope_runs(const struct scope *scope, enum check check);
 
 /* Plans a check on two units, or on all of them if both are NO_UNIT. */
 void scope_add_trial(struct scope *scope, enum check check, enum purpose purpose, int32_t unit_a,
                      int32_t unit_b, int64_t left_ms);
+
+/* Plans a check on each rail of two nodes, as a trial of its own. */
+void scope_add_rails(struct scope *scope, enum check check, int32_t suspect, int32_t partner,
+                     int64_t left_ms);
 
 int32_t scope_unit_of(const struct scope *scope, int32_t rank);
 
@@ -38,5 +47,8 @@ bool scope_value(const struct scope *scope, enum metric metric, double *value);
 
 /* How far the whole group's latest figures for this check lag. It counts only once confirmed. */
 struct lag scope_lag(const struct scope *scope, enum check check);
+
+/* Adds what NCCL used in the trials of the whole group. */
+void scope_add_transports(const struct scope *scope, char transport[static TRANSPORT_BYTES]);
 
 void scope_free(struct scope *scope);

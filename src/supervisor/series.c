@@ -6,7 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The same scope without the units that failed. It has none if nobody was blamed, or everybody. */
+/* A unit whose slowness is tolerated is still fit to work with. */
+static bool excludes(const struct scope *scope, const struct charge *charge)
+{
+    const enum reason reason = (enum reason)charge->record.reason;
+    return !charge->advisory && !(reasons[reason].status == STATUS_SLOW && scope->options->tolerated[reason]);
+}
+
+/* The same scope with a new ledger, and without the units that were blamed. */
 static struct scope the_rest(const struct scope *scope)
 {
     struct scope rest = *scope;
@@ -16,33 +23,43 @@ static struct scope the_rest(const struct scope *scope)
     rest.first_serial += scope->ledger.entry_count;
     rest.unit_count = 0;
     rest.units = malloc(scope->unit_count * sizeof *rest.units);
-    if (rest.units != NULL) {
-        const struct charge *charges = (const struct charge *)storage.data;
+    bool all_out = rest.units == NULL || storage.failed;
+    if (!all_out)
         memcpy(rest.units, scope->units, scope->unit_count * sizeof *rest.units);
-        for (size_t i = 0; i < storage.size / sizeof *charges; i++) {
-            if (charges[i].unit != NO_UNIT && !charges[i].advisory)
-                rest.units[charges[i].unit].ranks = 0;
-        }
-        for (uint32_t i = 0; i < scope->unit_count; i++) {
-            if (rest.units[i].ranks != 0)
-                rest.units[rest.unit_count++] = rest.units[i];
-        }
+    for (size_t i = 0; i < storage.size / sizeof(struct charge) && !all_out; i++) {
+        const struct charge *charge = (const struct charge *)storage.data + i;
+        all_out = charge->unit == NO_UNIT && excludes(scope, charge);
+        if (!all_out && excludes(scope, charge))
+            rest.units[charge->unit].ranks = 0;
     }
-    if (rest.unit_count == scope->unit_count || rest.unit_count < 2)
-        rest.unit_count = 0;
+    for (uint32_t i = 0; i < scope->unit_count && !all_out; i++) {
+        if (rest.units[i].ranks != 0)
+            rest.units[rest.unit_count++] = rest.units[i];
+    }
     buffer_free(&storage);
     return rest;
 }
 
 void series_run(struct run *run, struct series *series, struct scope first, const struct ranks *ranks)
 {
-    struct scope next = first;
-    while (next.unit_count > 0 && series->count < SCOPE_LIMIT && !run->cut_short) {
+    series->rest = first;
+    for (bool again = first.unit_count > 0; again;) {
+        if (series->count == SCOPE_LIMIT || run->cut_short) {
+            series->rest.unit_count = 0; /* they have not passed together */
+            return;
+        }
         struct scope *scope = &series->scopes[series->count++];
-        *scope = next;
+        *scope = series->rest;
         while (plan_group(scope, run_left_ms(run)) && round_run(run, &scope->ledger, ranks))
             continue;
-        next = the_rest(scope);
+        series->rest = the_rest(scope);
+        again = series->rest.unit_count < scope->unit_count && series->rest.unit_count >= 2;
     }
-    scope_free(&next);
+}
+
+void series_free(struct series *series)
+{
+    for (uint32_t i = 0; i < series->count; i++)
+        scope_free(&series->scopes[i]);
+    scope_free(&series->rest);
 }

@@ -5,3 +5,5 @@
 
 /* Takes over `first`, which holds the units. */
 void series_run(struct run *run, struct series *series, struct scope first, const struct ranks *ranks);
+
+void series_free(struct series *series);

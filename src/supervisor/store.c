@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { NOT_A_REGULAR_FILE = 255 };
+enum { NOT_A_REGULAR_FILE = 255, A_MOUNT_POINT = 254, LINK_DEPTH_LIMIT = 40 };
 
 static bool write_all(int fd, const struct buffer *content)
 {
@@ -25,6 +25,26 @@ static bool write_all(int fd, const struct buffer *content)
         done += (size_t)written;
     }
     return fsync(fd) == 0 || errno == EINVAL;
+}
+
+/* Unlike realpath, this also follows a link whose target is yet to be made. */
+static void follow_links(const char *path, char target[static PATH_MAX])
+{
+    char next[PATH_MAX];
+    text_format(target, PATH_MAX, "%s", path);
+    for (ssize_t length, depth = 0;
+         depth < LINK_DEPTH_LIMIT && (length = readlink(target, next, sizeof next - 1)) > 0; depth++) {
+        next[length] = '\0';
+        *(next[0] == '/' ? target : basename(target)) = '\0';
+        text_append(target, PATH_MAX, "%s", next);
+    }
+}
+
+static bool is_mount_point(const char *path)
+{
+    const uint64_t mount_root = 0x2000; /* STATX_ATTR_MOUNT_ROOT, which older headers lack */
+    struct statx facts;
+    return statx(AT_FDCWD, path, 0, 0, &facts) == 0 && (facts.stx_attributes & mount_root);
 }
 
 /* Returns an errno. Without `content` it stops short of replacing the file. */
@@ -39,10 +59,11 @@ static int replace_file(const char *path, const struct buffer *content)
     /* Renaming over a device such as /dev/null would destroy it. */
     if (exists && !S_ISREG(old.st_mode))
         return S_ISDIR(old.st_mode) ? EISDIR : NOT_A_REGULAR_FILE;
-    if (exists && (access(path, W_OK) != 0 || realpath(path, target) == NULL))
+    if (exists && access(path, W_OK) != 0)
         return errno;
-    if (!exists)
-        TEXT_SET(target, "%s", path);
+    if (is_mount_point(path))
+        return A_MOUNT_POINT;
+    follow_links(path, target);
     const char *name = basename(target);
     TEXT_SET(draft, "%.*s.selftest-%d-%x", (int)(name - target), target, getpid(), (uint32_t)clock_ms());
     const int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL, 0666);
@@ -97,5 +118,7 @@ const char *store_trouble(struct store *store)
         return "the file system does not answer";
     if (store->error == 0)
         return NULL;
+    if (store->error == A_MOUNT_POINT)
+        return "a mounted file cannot be replaced in one piece; mount its folder";
     return store->error == NOT_A_REGULAR_FILE ? "it is not a regular file" : strerror(store->error);
 }

@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 struct store {
+    const char *option;
     const char *path; /* "" if none was asked for */
     pid_t pid;        /* while an access is under way */
     int error;        /* of the last one, as errno */

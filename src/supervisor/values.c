@@ -1,5 +1,6 @@
 #include "supervisor/values.h"
 
+#include "common/address.h"
 #include "common/util.h"
 
 #include <ctype.h>
@@ -115,6 +116,42 @@ bool value_switch(const char *text, bool *out)
         }
     }
     return false;
+}
+
+static bool is_host_character(char character)
+{
+    return isalnum((unsigned char)character) || character == '.' || character == '_' || character == '-';
+}
+
+void value_host_word(const char *host, char word[static HOST_BYTES])
+{
+    text_format(word, HOST_BYTES, "%s", host[0] != '\0' ? host : "_");
+    for (char *at = word; *at != '\0'; at++) {
+        if (!is_host_character(*at) || (at == word && *at == '-'))
+            *at = '_';
+    }
+}
+
+bool value_endpoint(const char *text, char host[static NAME_BYTES], uint16_t *port)
+{
+    const bool bracketed = text[0] == '[';
+    const bool bare_ipv6 = !bracketed && strchr(text, ':') != strrchr(text, ':');
+    const size_t length = strcspn(text + bracketed, bracketed ? "]" : bare_ipv6 ? "" : ":");
+    const char *rest = text + bracketed + length;
+    uint64_t number = *port;
+    if (length == 0 || length >= NAME_BYTES || (bracketed && *rest++ != ']') ||
+        (*rest != '\0' && (*rest != ':' || !value_integer(rest + 1, 1, UINT16_MAX, &number))))
+        return false;
+    text_format(host, NAME_BYTES, "%.*s", (int)length, text + bracketed);
+    *port = (uint16_t)number;
+    union address address;
+    if (bracketed || bare_ipv6 || host[strspn(host, "0123456789.")] == '\0')
+        return address_parse(host, 0, &address);
+    for (const char *at = host; *at != '\0'; at++) {
+        if (!is_host_character(*at))
+            return false;
+    }
+    return true;
 }
 
 /* [domain:]bus:device[.function]. nvidia-smi prints eight digits of domain, and sysfs four. */

@@ -19,6 +19,12 @@ bool value_duration(const char *text, int64_t *ms);
 
 bool value_switch(const char *text, bool *out);
 
+/* HOST, HOST:PORT, a bare IPv6 address or [IPV6]:PORT. Leaves *port alone if there is none. */
+bool value_endpoint(const char *text, char host[static NAME_BYTES], uint16_t *port);
+
+/* A host's name as one word that a shell leaves alone: '?' would be a pattern, so odd bytes become '_'. */
+void value_host_word(const char *host, char word[static HOST_BYTES]);
+
 /* A GPU named by index, by PCI address, or by its UUID or the start of that. */
 struct gpu_name {
     enum { GPU_BY_INDEX, GPU_BY_ADDRESS, GPU_BY_UUID } kind;

@@ -25,6 +25,15 @@ static bool is_drilled(const struct options *options, enum check check)
     return false;
 }
 
+static bool has_minimum(const struct options *options, enum check check)
+{
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        if (metrics[metric].check == check && options->minimum[metric] > 0)
+            return true;
+    }
+    return false;
+}
+
 /* CHECK_NONE asks about any. */
 static bool has_failed(const struct verdict *verdict, enum check check)
 {
@@ -46,6 +55,12 @@ static void add_unmet_requests(const struct run *run, struct verdict *verdict)
             add_not_tested(run, verdict, check, "%s was asked for, but %s", checks[check].name,
                            coverage->why_skipped);
     }
+    for (uint32_t i = 0; i < options->drill_count; i++) {
+        const enum check check = options->drills[i].check;
+        if (options->drills[i].kind == DRILL_SLOW && (options->shared || options->rehearse > 0) &&
+            !has_minimum(options, check))
+            add_not_tested(run, verdict, check, "without --min, nothing judges a slow drill on shared GPUs");
+    }
     for (enum metric metric = 0; metric < METRIC_COUNT && run->node.rank_count > 0; metric++) {
         const enum check check = metrics[metric].check;
         const struct coverage *coverage = &verdict->checks[check];
@@ -60,25 +75,26 @@ static void add_unmet_requests(const struct run *run, struct verdict *verdict)
 static void add_unexplained_gap(const struct run *run, struct verdict *verdict)
 {
     for (enum check check = 0; check < CHECK_COUNT; check++) {
-        if (verdict->checks[check].state == STATE_NOT_RUN && !has_failed(verdict, CHECK_NONE))
+        const bool left_alone =
+            run->member.conclusion.carries_on && run->member.conclusion.healthy_nodes == 1;
+        if (verdict->checks[check].state == STATE_NOT_RUN && !left_alone && !has_failed(verdict, CHECK_NONE))
             add_not_tested(run, verdict, check, "%s did not run", checks[check].name);
     }
 }
 
 static enum state with_finding(const struct options *options, enum state state, const struct finding *finding)
 {
-    if (reasons[finding->reason].status == STATUS_INCOMPLETE)
+    if (finding->foreign || reasons[finding->reason].status == STATUS_INCOMPLETE)
         return state;
     const enum state found = finding_fails(options, finding) ? STATE_FAIL : STATE_WARN;
     return MAX(state, found);
 }
 
-enum state verdict_rank_state(const struct run *run, const struct verdict *verdict, uint32_t rank,
-                              enum check check)
+static enum state rank_state(const struct run *run, const struct verdict *verdict, uint32_t rank,
+                             enum check check)
 {
     enum state state = coverage_of_rank(run, rank, check).state;
-    for (const struct finding *finding = verdict->findings;
-         finding < verdict->findings + verdict->finding_count; finding++) {
+    FOR_EACH (finding, verdict->findings, verdict->finding_count) {
         const bool whole_group = finding->gpu == NO_GPU && (checks[check].traits & TRAIT_GROUP);
         if (finding->check == check &&
             (whole_group || finding->gpu == (int32_t)node_gpu(&run->node, rank)->index))
@@ -87,16 +103,32 @@ enum state verdict_rank_state(const struct run *run, const struct verdict *verdi
     return state;
 }
 
+struct rank_summary verdict_summarize_rank(const struct run *run, const struct verdict *verdict,
+                                           uint32_t rank)
+{
+    struct rank_summary summary = {rank, run->node.rank_count, *node_gpu(&run->node, rank), results_none()};
+    for (enum check check = 0; check < CHECK_COUNT; check++)
+        summary.results.states[check] = (uint8_t)rank_state(run, verdict, rank, check);
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        double value;
+        if (node_value(&run->node, rank, metric, &value))
+            summary.results.metrics[metric] = (float)value;
+    }
+    return summary;
+}
+
 static int by_weight(const void *left, const void *right, void *context)
 {
     const struct options *options = context;
     const struct finding *a = left;
     const struct finding *b = right;
     const int keys[] = {
+        (int)a->foreign - (int)b->foreign,
         (int)finding_fails(options, b) - (int)finding_fails(options, a),
         (int)reasons[a->reason].status - (int)reasons[b->reason].status,
         (int)a->reason - (int)b->reason,
         (int)a->check - (int)b->check,
+        a->node - b->node,
         a->gpu - b->gpu,
     };
     for (uint32_t i = 0; i < COUNT_OF(keys); i++) {
@@ -114,6 +146,7 @@ static void choose_lead(const struct run *run, struct verdict *verdict)
         qsort_r(verdict->storage.data, verdict->finding_count, sizeof *verdict->findings, by_weight,
                 (void *)&run->options);
         verdict->lead = verdict->findings[0];
+        finding_describe(verdict->findings, verdict->lead.detail);
         verdict->status =
             finding_fails(&run->options, &verdict->lead) ? reasons[verdict->lead.reason].status : STATUS_WARN;
     }

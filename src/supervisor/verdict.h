@@ -18,6 +18,6 @@ struct verdict {
 void verdict_reach(const struct run *run, struct verdict *verdict);
 void verdict_free(struct verdict *verdict);
 
-/* A check's state on one rank, with the findings that name its GPU. */
-enum state verdict_rank_state(const struct run *run, const struct verdict *verdict, uint32_t rank,
-                              enum check check);
+/* One rank's figures, and its checks' states with the findings that name its GPU. */
+struct rank_summary verdict_summarize_rank(const struct run *run, const struct verdict *verdict,
+                                           uint32_t rank);

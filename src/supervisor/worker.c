@@ -64,10 +64,16 @@ static bool spawn(struct worker *worker)
     worker->link = (struct link){.fd = ends[0]};
     worker->pid = pid;
     worker->log_shown = worker->killed_ms = 0;
+    worker->serial = 0;
     worker->hung = false;
     if (pid < 0)
         close_channels(worker);
     return pid > 0;
+}
+
+static bool uses_nccl(const struct step *step)
+{
+    return step->group.serial != 0 && step->check != CHECK_NETWORK;
 }
 
 static void send_step(struct worker *worker)
@@ -83,6 +89,8 @@ static void send_step(struct worker *worker)
     if (worker->pid == 0 && !spawn(worker))
         return;
     worker->state = WORKER_BUSY;
+    if (uses_nccl(&worker->step))
+        worker->serial = worker->step.group.serial;
     worker->watch = (struct watch){watch_look(worker->pid, worker->progress->beats), 0};
     link_send(&worker->link, FRAME_STEP, &worker->step);
 }
@@ -95,6 +103,8 @@ void worker_start_step(struct worker *worker, const struct step *step, struct pa
     worker->has_group_id = false;
     worker->started_ms = clock_ms();
     worker->state = WORKER_WAITING;
+    if (uses_nccl(step) && worker->serial != 0 && worker->serial != step->group.serial)
+        worker_kill(worker);
     send_step(worker);
 }
 

@@ -7,12 +7,6 @@
 #include "common/progress.h"
 #include "supervisor/watch.h"
 
-/* How long one call may make no progress before it is a hang. */
-struct patience {
-    uint32_t start_ms; /* for a call that starts a library */
-    uint32_t work_ms;
-};
-
 enum worker_state {
     WORKER_IDLE,
     WORKER_WAITING, /* has a step, but its last process is not yet gone */
@@ -34,6 +28,7 @@ struct worker {
     struct progress *progress;
     int log_fd;
     off_t log_shown;
+    uint32_t serial; /* of the communicator that it holds, or 0 */
     struct watch watch;
     int64_t started_ms; /* of the step */
     int64_t killed_ms;  /* 0 unless we killed it */

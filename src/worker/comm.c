@@ -1,6 +1,7 @@
 #include "worker/comm.h"
 
 #include "common/util.h"
+#include "worker/interface.h"
 #include "worker/log.h"
 
 #include <inttypes.h>
@@ -11,20 +12,45 @@
 
 _Static_assert(sizeof(ncclUniqueId) == GROUP_ID_BYTES, "the group's id is NCCL's");
 
-struct comm comm;
+_Static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 18, 1), "ncclCommSplit needs NCCL 2.18");
 
-void comm_configure(const struct step *step)
+struct comm comm;
+static bool we_chose_interface;
+
+bool comm_operator_chose_interface(void)
+{
+    const char *name = getenv("NCCL_SOCKET_IFNAME");
+    return !we_chose_interface && name != NULL && name[0] != '\0';
+}
+
+/* NCCL picks its interface by name, not by route. That of our own link is known to reach the others. */
+static void choose_interface(const char *address)
+{
+    char name[48];
+    TEXT_SET(name, "=%s", interface_holding(address).name);
+    setenv("NCCL_SOCKET_IFNAME", name, 1);
+    if (address[0] != '\0')
+        setenv("NCCL_SOCKET_FAMILY", strchr(address, ':') != NULL ? "AF_INET6" : "AF_INET", 0);
+    we_chose_interface = true;
+}
+
+static void configure(const struct step *step)
 {
     /* Only the log tells the cause of most errors, so it must come to us. */
     const char *level = getenv("NCCL_DEBUG");
     if (level == NULL || strcasecmp(level, "TRACE") != 0)
         setenv("NCCL_DEBUG", "INFO", 1);
+    unsetenv("NCCL_DEBUG_SUBSYS");
     unsetenv("NCCL_DEBUG_FILE");
     unsetenv("NCCL_COMM_ID");          /* a job's own rendezvous address */
     setenv("NCCL_RAS_ENABLE", "0", 0); /* it would listen on a fixed port */
-    const char *interface = getenv("NCCL_SOCKET_IFNAME");
-    if (interface == NULL || interface[0] == '\0')
-        setenv("NCCL_SOCKET_IFNAME", "=lo", 1);
+    if (!comm_operator_chose_interface())
+        choose_interface(step->address);
+    if (step->check == CHECK_NIC) {
+        setenv("NCCL_P2P_DISABLE", "1", 1);
+        setenv("NCCL_SHM_DISABLE", "1", 1);
+        setenv("NCCL_NVLS_ENABLE", "0", 1);
+    }
     if (step->flags & STEP_REHEARSAL) {
         char host[64];
         TEXT_SET(host, "selftest-%d-%" PRIx64, getpid(), step->seed);
@@ -48,9 +74,13 @@ bool comm_check(struct task *task, ncclResult_t result)
                          "%s returned %d over CUDA error 2 (out of memory), with %" PRIu64 " MiB free: %s",
                          task->progress->call, result, free_bytes / MIB, cause);
     }
-    return task_stop(task, REASON_NCCL_ERROR, (int32_t)result, "%s returned %d (%s)%s%s",
-                     task->progress->call, result, ncclGetErrorString(result), cause[0] != '\0' ? ": " : "",
-                     cause);
+    /* Before the first collective, these come from the host or the settings, not from a GPU. */
+    const bool setup = comm.serial == 0 &&
+                       (strcmp(task->progress->call, "ncclGetUniqueId") == 0 || result == ncclSystemError ||
+                        result == ncclInvalidArgument || result == ncclInvalidUsage);
+    return task_stop(task, setup ? REASON_NCCL_SETUP : REASON_NCCL_ERROR, (int32_t)result,
+                     "%s returned %d (%s)%s%s", task->progress->call, result, ncclGetErrorString(result),
+                     cause[0] != '\0' ? ": " : "", cause);
 }
 
 bool comm_enter(struct task *task, const char *call)
@@ -74,19 +104,16 @@ static bool has_room(struct task *task)
                      comm.free_bytes_before / MIB, gpu_overhead_bytes(task) / MIB);
 }
 
-bool comm_join(struct task *task, struct link *link)
+bool comm_join(struct task *task)
 {
     struct group group = task->step->group;
     ncclUniqueId id;
     if (comm.serial == group.serial) {
         if (group.rank == 0)
-            link_send(link, FRAME_GROUP, &group);
+            link_send(task->link, FRAME_GROUP, &group);
         return true;
     }
-    /* Aborting needs no peer, and the old group's work is all done. */
-    if (comm.nccl != NULL && task_enter_start(task, "ncclCommAbort"))
-        comm_check(task, ncclCommAbort(comm.nccl));
-    comm = (struct comm){0};
+    configure(task->step);
     if (!has_room(task))
         return false;
     const int64_t started_ms = clock_ms();
@@ -94,16 +121,37 @@ bool comm_join(struct task *task, struct link *link)
         if (!task_enter_start(task, "ncclGetUniqueId") || !comm_check(task, ncclGetUniqueId(&id)))
             return false;
         memcpy(group.id, &id, sizeof id);
-        link_send(link, FRAME_GROUP, &group);
+        link_send(task->link, FRAME_GROUP, &group);
     }
     memcpy(&id, group.id, sizeof id);
-    if (!comm_enter(task, "ncclCommInitRank") ||
-        !comm_check(task, ncclCommInitRank(&comm.nccl, (int)group.size, id, (int)group.rank)))
+    if (!COLLECTIVE(task, CommInitRank, &comm.nccl, (int)group.size, id, (int)group.rank))
         return false;
     task->progress->finished = task->progress->entered;
     comm.serial = group.serial;
     comm.init_ms = (double)(clock_ms() - started_ms);
     return true;
+}
+
+bool comm_open_rail(struct task *task, uint32_t *size, uint32_t *rank)
+{
+    const struct group *group = &task->step->group;
+    int count = 0;
+    int place = 0;
+    if ((comm.rail == NULL &&
+         !COLLECTIVE(task, CommSplit, comm.nccl, (int)group->rail, (int)group->rank, &comm.rail, NULL)) ||
+        !COLLECTIVE(task, CommCount, comm.rail, &count) || !COLLECTIVE(task, CommUserRank, comm.rail, &place))
+        return false;
+    task->progress->finished = task->progress->entered;
+    *size = (uint32_t)count;
+    *rank = (uint32_t)place;
+    return true;
+}
+
+static ncclResult_t trouble_of(ncclComm_t nccl)
+{
+    ncclResult_t trouble = ncclSuccess;
+    const ncclResult_t result = nccl != NULL ? ncclCommGetAsyncError(nccl, &trouble) : ncclSuccess;
+    return result != ncclSuccess ? result : trouble != ncclInProgress ? trouble : ncclSuccess;
 }
 
 bool comm_wait(struct task *task)
@@ -118,11 +166,10 @@ bool comm_wait(struct task *task)
             task->progress->finished = task->progress->entered;
             return true;
         }
-        ncclResult_t trouble = ncclSuccess;
-        const ncclResult_t result = ncclCommGetAsyncError(comm.nccl, &trouble);
-        if (result != ncclSuccess || (trouble != ncclSuccess && trouble != ncclInProgress))
-            return task_enter(task, "ncclCommGetAsyncError") &&
-                   comm_check(task, result != ncclSuccess ? result : trouble);
+        const ncclResult_t trouble =
+            trouble_of(comm.rail) != ncclSuccess ? trouble_of(comm.rail) : trouble_of(comm.nccl);
+        if (trouble != ncclSuccess)
+            return task_enter(task, "ncclCommGetAsyncError") && comm_check(task, trouble);
         /* Leave the CPU to NCCL's proxy threads. Events keep the time, so a late wake-up costs nothing. */
         if (clock_ms() - started_ms > 1)
             usleep(100);

@@ -38,6 +38,14 @@ static enum reason reason_for(CUresult result, enum reason otherwise)
         return REASON_ECC_ERROR;
     case CUDA_ERROR_SYSTEM_NOT_READY:
         return REASON_FABRIC_NOT_READY;
+    case CUDA_ERROR_OPERATING_SYSTEM:
+    case CUDA_ERROR_NOT_PERMITTED:
+    case CUDA_ERROR_MPS_CONNECTION_FAILED:
+    case CUDA_ERROR_MPS_RPC_FAILURE:
+    case CUDA_ERROR_MPS_SERVER_NOT_READY:
+    case CUDA_ERROR_MPS_MAX_CLIENTS_REACHED:
+    case CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED:
+        return REASON_DRIVER_ERROR;
     default:
         return otherwise;
     }
@@ -45,6 +53,8 @@ static enum reason reason_for(CUresult result, enum reason otherwise)
 
 bool driver_check(struct task *task, CUresult result)
 {
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && strcmp(task->progress->call, "cuMemHostAlloc") == 0)
+        return stop_with_code(task, REASON_HOST_MEMORY, result, "");
     return result == CUDA_SUCCESS || stop_with_code(task, reason_for(result, REASON_CUDA_ERROR), result, "");
 }
 
@@ -173,30 +183,54 @@ static uint32_t attribute(struct task *task, CUdevice device, CUdevice_attribute
     return CU(task, DeviceGetAttribute, &value, which, device) && value > 0 ? (uint32_t)value : 0;
 }
 
-bool driver_describe(struct task *task, int32_t ordinal, CUdevice *device, struct gpu_info *info)
+static void format_uuid(const CUuuid *uuid, const char *prefix, char *out, size_t size)
 {
+    text_format(out, size, "%s", prefix);
+    for (uint32_t i = 0; i < sizeof uuid->bytes; i++)
+        text_append(out, size, "%s%02x", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "",
+                    (uint8_t)uuid->bytes[i]);
+}
+
+bool driver_find(struct task *task, const char *wanted, CUdevice *device)
+{
+    int count = 0;
+    if (!CU(task, DeviceGetCount, &count))
+        return false;
+    /* An error over another GPU is not this one's. */
+    for (int32_t i = 0; i < count && task_enter(task, "cuDeviceGetUuid"); i++) {
+        CUuuid uuid;
+        char text[48];
+        if (cu.DeviceGet(device, i) != CUDA_SUCCESS || cu.DeviceGetUuid(&uuid, *device) != CUDA_SUCCESS)
+            continue;
+        format_uuid(&uuid, "", text, sizeof text);
+        if (strcmp(text, wanted + strlen("GPU")) == 0)
+            return true;
+    }
+    return task_stop(task, REASON_GPU_MISSING, 0, "the driver no longer shows this GPU");
+}
+
+bool driver_describe(struct task *task, int32_t ordinal, struct gpu_info *info)
+{
+    CUdevice device;
     CUuuid uuid;
     size_t memory_bytes;
     *info = (struct gpu_info){0};
-    if (!CU(task, DeviceGet, device, ordinal) ||
-        !CU(task, DeviceGetName, info->model, sizeof info->model - 1, *device) ||
-        !CU(task, DeviceGetPCIBusId, info->pci, sizeof info->pci - 1, *device) ||
-        !CU(task, DeviceGetUuid, &uuid, *device) || !CU(task, DeviceTotalMem, &memory_bytes, *device))
+    if (!CU(task, DeviceGet, &device, ordinal) ||
+        !CU(task, DeviceGetName, info->model, sizeof info->model - 1, device) ||
+        !CU(task, DeviceGetPCIBusId, info->pci, sizeof info->pci - 1, device) ||
+        !CU(task, DeviceGetUuid, &uuid, device) || !CU(task, DeviceTotalMem, &memory_bytes, device))
         return false;
     for (char *at = info->pci; *at != '\0'; at++) /* as sysfs and lspci spell it */
         *at = (char)(*at >= 'A' && *at <= 'F' ? *at - 'A' + 'a' : *at);
     info->flags = (strstr(info->model, " MIG ") != NULL ? GPU_MIG : 0U) |
-                  (attribute(task, *device, CU_DEVICE_ATTRIBUTE_INTEGRATED) ? GPU_INTEGRATED : 0U);
-    TEXT_SET(info->uuid, "%s", info->flags & GPU_MIG ? "MIG" : "GPU");
-    for (uint32_t i = 0; i < sizeof uuid.bytes; i++)
-        TEXT_ADD(info->uuid, "%s%02x", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "",
-                 (uint8_t)uuid.bytes[i]);
+                  (attribute(task, device, CU_DEVICE_ATTRIBUTE_INTEGRATED) ? GPU_INTEGRATED : 0U);
+    format_uuid(&uuid, info->flags & GPU_MIG ? "MIG" : "GPU", info->uuid, sizeof info->uuid);
     info->memory_bytes = memory_bytes;
-    info->architecture = 10 * attribute(task, *device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                         attribute(task, *device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-    info->multiprocessors = attribute(task, *device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    const uint64_t clock_khz = attribute(task, *device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
-    const uint64_t bus_bits = attribute(task, *device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
+    info->architecture = 10 * attribute(task, device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                         attribute(task, device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    info->multiprocessors = attribute(task, device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    const uint64_t clock_khz = attribute(task, device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+    const uint64_t bus_bits = attribute(task, device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
     info->peak_memory_gbps = (uint32_t)(2 * clock_khz * bus_bits / 8 / 1000000);
     return !task->stopped;
 }

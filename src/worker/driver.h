@@ -62,7 +62,10 @@ bool driver_load(struct task *task);
 const struct host_facts *driver_host_facts(void);
 
 /* Fills in all that CUDA knows about a device. */
-bool driver_describe(struct task *task, int32_t ordinal, CUdevice *device, struct gpu_info *info);
+bool driver_describe(struct task *task, int32_t ordinal, struct gpu_info *info);
+
+/* Finds the device that driver_describe gave this UUID. */
+bool driver_find(struct task *task, const char *wanted, CUdevice *device);
 
 /* Stops the task with driver_mismatch, naming the library that holds `symbol` and both versions. */
 bool driver_mismatch(struct task *task, int32_t code, const void *symbol);

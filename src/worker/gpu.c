@@ -18,21 +18,6 @@ static const struct {
 #undef X
 };
 
-static bool find_device(struct task *task, CUdevice *device)
-{
-    int count = 0;
-    if (!CU(task, DeviceGetCount, &count))
-        return false;
-    for (int32_t i = 0; i < count; i++) {
-        struct gpu_info info;
-        if (!driver_describe(task, i, device, &info))
-            return false;
-        if (strcmp(info.uuid, task->step->gpu.uuid) == 0)
-            return true;
-    }
-    return task_stop(task, REASON_GPU_MISSING, 0, "the driver no longer shows this GPU");
-}
-
 bool gpu_open(struct task *task)
 {
     struct gpu *gpu = task->gpu;
@@ -51,7 +36,7 @@ bool gpu_open(struct task *task)
     }
     host_move_near(info->pci);
     /* NCCL and cuBLASLt use the primary context, so we must. */
-    if (!driver_load(task) || !find_device(task, &device) ||
+    if (!driver_load(task) || !driver_find(task, info->uuid, &device) ||
         !CU_START(task, DevicePrimaryCtxRetain, &context, device) || !CU(task, CtxSetCurrent, context) ||
         !CU_START(task, ModuleLoadData, &module, kernels_image))
         return false;
@@ -59,6 +44,8 @@ bool gpu_open(struct task *task)
     for (uint32_t i = 0; i < KERNEL_COUNT; i++)
         (void)CU_START(task, ModuleGetFunction, &gpu->kernels[i], module, kernel_names[i].name);
     gpu->open = CU(task, StreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING) &&
+                CU(task, StreamCreate, &gpu->side_stream, CU_STREAM_NON_BLOCKING) &&
+
                 CU(task, EventCreate, &gpu->started, CU_EVENT_DEFAULT) &&
                 CU(task, EventCreate, &gpu->stopped, CU_EVENT_DEFAULT) &&
                 CU(task, MemAlloc, &gpu->tally, sizeof(struct tally)) &&

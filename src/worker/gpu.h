@@ -1,4 +1,4 @@
-/* This worker's GPU: its context and one stream, memory that lasts for a step, kernels and timing. */
+/* This worker's GPU: its context and streams, memory that lasts for a step, kernels and timing. */
 #pragma once
 
 #include "kernels/kernels.h"
@@ -16,9 +16,11 @@ enum { BLOCK_THREADS = 256, ALLOCATION_LIMIT = 128 };
 struct gpu {
     bool open;
     CUstream stream;
+    CUstream side_stream; /* only for work that must run beside the first */
     CUevent started;
     CUevent stopped;
     CUfunction kernels[KERNEL_COUNT];
+
     CUdeviceptr tally;
     uint64_t tally_blocks; /* launched since the tally was last read */
     CUdeviceptr allocations[ALLOCATION_LIMIT];

@@ -3,6 +3,7 @@
 #include "common/util.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -61,11 +62,32 @@ static void read_module_version(struct host_facts *facts)
     }
 }
 
+static void read_rdma_ports(struct host_facts *facts)
+{
+    char pattern[PATH_MAX];
+    glob_t found = {0};
+    TEXT_SET(pattern, "%s/sys/class/infiniband/*/ports/*/state", host_root());
+    const size_t prefix = strlen(pattern) - strlen("*/ports/*/state");
+    for (size_t i = 0, count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0; i < count; i++) {
+        char state[32];
+        const char *device = found.gl_pathv[i] + prefix;
+        const char *port = strchr(device, '/') + strlen("/ports/");
+        text_read_file(found.gl_pathv[i], state, sizeof state);
+        if (strstr(state, "ACTIVE") != NULL)
+            facts->rdma_active++;
+        else
+            TEXT_ADD(facts->rdma_down, "%s%.*s:%.*s", facts->rdma_down[0] != '\0' ? ", " : "",
+                     (int)strcspn(device, "/"), device, (int)strcspn(port, "/"), port);
+    }
+    globfree(&found);
+}
+
 void host_read(struct host_facts *facts)
 {
     *facts = (struct host_facts){0};
     read_bus(facts);
     read_module_version(facts);
+    read_rdma_ports(facts);
 }
 
 void host_move_near(const char *pci)

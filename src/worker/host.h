@@ -11,6 +11,8 @@ struct host_facts {
         char driver[24]; /* the kernel driver bound to it, or "" */
     } gpus[RANK_LIMIT];
     char module_version[32]; /* of the nvidia kernel module, or "" */
+    uint32_t rdma_active;
+    char rdma_down[160]; /* the ports that are not */
 };
 
 /* The folder that holds sys and proc. A file of its own, because the simulator links another. */

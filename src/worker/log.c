@@ -15,19 +15,21 @@ void log_mark(void)
     marked = lseek(STDOUT_FILENO, 0, SEEK_CUR);
 }
 
-bool log_find(const char *marker, char *out, size_t size)
+const char *log_text(void)
 {
     static char text[1 << 20];
     fflush(stdout);
     const off_t end = lseek(STDOUT_FILENO, 0, SEEK_CUR);
     const ssize_t got =
         pread(STDOUT_FILENO, text, sizeof text - 1, MAX(marked, end - (off_t)sizeof text + 1));
-    const char *found = got > 0 ? memmem(text, (size_t)got, marker, strlen(marker)) : NULL;
-    out[0] = '\0';
-    if (found == NULL)
-        return false;
-    text[got] = '\0';
-    found += strlen(marker);
-    text_format(out, size, "%.*s", (int)strcspn(found, "\n"), found);
-    return true;
+    text[MAX(got, 0)] = '\0';
+    return text;
+}
+
+bool log_find(const char *marker, char *out, size_t size)
+{
+    const char *found = strstr(log_text(), marker);
+    const char *rest = found != NULL ? found + strlen(marker) : "";
+    text_format(out, size, "%.*s", (int)strcspn(rest, "\n"), rest);
+    return found != NULL;
 }

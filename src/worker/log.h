@@ -7,5 +7,8 @@
 /* Searches ignore all that was written before this call. */
 void log_mark(void);
 
+/* What has been written since, or its last MiB. Valid until the next call. */
+const char *log_text(void);
+
 /* Copies the rest of the line after the first `marker`. Gives "" and false if there is none. */
 bool log_find(const char *marker, char *out, size_t size);

@@ -4,8 +4,10 @@
 #include "common/link.h"
 #include "common/util.h"
 #include "worker/comm.h"
+#include "worker/interface.h"
 #include "worker/log.h"
 #include "worker/survey.h"
+#include "worker/transport.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,16 +33,18 @@ static void drill_hang_or_crash(struct task *task)
         pause();
 }
 
-static void run_check(struct task *task, struct link *link)
+static void run_check(struct task *task)
 {
     const struct step *step = task->step;
-    /* The driver check looks at the GPU before it opens it. */
-    if (step->check != CHECK_DRIVER && !gpu_open(task))
-        return;
-    if (step->group.serial != 0 && !comm_join(task, link))
+    /* The driver check looks at the GPU before it opens it, and the network check needs none. */
+    const bool on_gpu = step->check != CHECK_DRIVER && step->check != CHECK_NETWORK;
+    const bool on_nccl = on_gpu && step->group.serial != 0;
+    if ((on_gpu && !gpu_open(task)) || (on_nccl && !comm_join(task)))
         return;
     drill_hang_or_crash(task);
     check_functions[step->check](task);
+    if (on_nccl)
+        transport_report(task);
     gpu_release(task);
 }
 
@@ -48,14 +52,16 @@ static void answer(const struct step *step, struct link *link, struct progress *
 {
     static struct gpu gpu;
     struct record record = {0};
-    struct task task = {step, &record, progress, &gpu, .started_ms = clock_ms()};
+    struct task task = {step, &record, progress, &gpu, link, .started_ms = clock_ms()};
     log_mark();
     if (step->flags & STEP_SURVEY) {
         struct survey survey = {0};
         survey_take(&task, &survey);
         link_send(link, FRAME_SURVEY, &survey);
+    } else if (step->flags & STEP_RESOLVE) {
+        interface_resolve(&task);
     } else {
-        run_check(&task, link);
+        run_check(&task);
     }
     if (record.reason == REASON_NOT_RUN)
         record.reason = REASON_OK;
@@ -77,10 +83,7 @@ int main(void)
 
     struct link link = {.fd = WORKER_LINK_FD};
     struct frame frame;
-    for (bool first = true; link_receive(&link, &frame) && frame.type == FRAME_STEP; first = false) {
-        if (first)
-            comm_configure(&frame.as.step);
+    while (link_receive(&link, &frame) && frame.type == FRAME_STEP)
         answer(&frame.as.step, &link, progress);
-    }
     _exit(0); /* The libraries' exit handlers can hang. */
 }

@@ -26,6 +26,10 @@ static cublasLtHandle_t library;
 
 static bool check_status(struct task *task, cublasStatus_t status)
 {
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED && task->step->check == CHECK_GEMM_LARGE) {
+        task_skip(task, "this cuBLASLt has no algorithm of that size for this GPU");
+        return false;
+    }
     return status == CUBLAS_STATUS_SUCCESS ||
            task_stop(task,
                      status == CUBLAS_STATUS_ALLOC_FAILED ? REASON_GPU_OUT_OF_MEMORY : REASON_CUBLAS_ERROR,
@@ -37,6 +41,14 @@ enum element product_best_element(const struct task *task)
 {
     const uint32_t architecture = task->step->gpu.architecture;
     return architecture >= 80 ? ELEMENT_BF16 : architecture >= 70 ? ELEMENT_FP16 : ELEMENT_FP32;
+}
+
+/* Smaller GPUs are slower too, so a side that follows the memory keeps a product to milliseconds. */
+struct shape product_square(const struct task *task, uint32_t side)
+{
+    while (side > 64 && UINT64_C(512) * side * side > task->step->gpu.memory_bytes)
+        side /= 2;
+    return (struct shape){side, side, side, product_best_element(task)};
 }
 
 /* cuBLASLt's default is none, which rules out its fastest kernels. */
@@ -98,8 +110,6 @@ static void choose_algorithm(struct task *task, struct product *product)
                                            layouts[2], preference, 1, &choice, &count);
         if (status == CUBLAS_STATUS_SUCCESS && count > 0)
             product->algorithm = choice.algo;
-        else if (status == CUBLAS_STATUS_NOT_SUPPORTED && task->step->check == CHECK_GEMM_LARGE)
-            task_skip(task, "this cuBLASLt has no algorithm of that size for this GPU");
         else
             check_status(task, status == CUBLAS_STATUS_SUCCESS ? CUBLAS_STATUS_NOT_SUPPORTED : status);
     }
@@ -129,16 +139,21 @@ void product_open(struct task *task, struct product *product, struct shape shape
         choose_algorithm(task, product);
 }
 
-void product_multiply(struct task *task, const struct product *product)
+void product_multiply(struct task *task, struct product *product)
 {
     const float one = 1;
     const float zero = 0;
     const struct product_args *data = &product->data;
-    (void)LT(task, Matmul, library, product->operation, &one, gpu_pointer(data->a.address),
-             product->layouts[0], gpu_pointer(data->b.address), product->layouts[1], &zero,
-             gpu_pointer(data->product), product->layouts[2], gpu_pointer(data->product), product->layouts[2],
-             &product->algorithm, gpu_pointer(product->workspace), product->workspace_bytes,
-             task->gpu->stream);
+    /* Only the first call loads code. */
+    if (!(product->has_run ? task_enter : task_enter_start)(task, "cublasLtMatmul"))
+        return;
+    product->has_run = true;
+    check_status(task,
+                 cublasLtMatmul(library, product->operation, &one, gpu_pointer(data->a.address),
+                                product->layouts[0], gpu_pointer(data->b.address), product->layouts[1], &zero,
+                                gpu_pointer(data->product), product->layouts[2], gpu_pointer(data->product),
+                                product->layouts[2], &product->algorithm, gpu_pointer(product->workspace),
+                                product->workspace_bytes, task->gpu->stream));
 }
 
 static double bits_as_float(uint64_t bits)
@@ -149,13 +164,19 @@ static double bits_as_float(uint64_t bits)
     return value;
 }
 
-void product_verify(struct task *task, const struct product *product)
+void product_compare(struct task *task, const struct product *product)
 {
     const struct product_args *data = &product->data;
-    struct tally tally;
     gpu_drill_flip(task, data->product, result_bytes(data));
     task->gpu->tally_blocks += gpu_launch(task, KERNEL_PRODUCT_VERIFY,
                                           result_bytes(data) / sizeof(float) / ELEMENTS_PER_THREAD, data);
+    gpu_poison(task, data->product, result_bytes(data));
+}
+
+void product_judge(struct task *task, const struct product *product)
+{
+    const struct product_args *data = &product->data;
+    struct tally tally;
     if (verify_found_wrong(task, &tally))
         record_fail(task->record, REASON_WRONG_RESULT,
                     "%s product: %s%" PRIu64 " wrong element%s; at row %" PRIu64 ", column %" PRIu64
@@ -163,7 +184,12 @@ void product_verify(struct task *task, const struct product *product)
                     elements[data->a.element].name, tally.wrong >= TALLY_LIMIT ? "over " : "", tally.wrong,
                     tally.wrong == 1 ? "" : "s", tally.index % data->a.vectors, tally.index / data->a.vectors,
                     bits_as_float(tally.expected), bits_as_float(tally.actual));
-    gpu_poison(task, data->product, result_bytes(data));
+}
+
+void product_verify(struct task *task, const struct product *product)
+{
+    product_compare(task, product);
+    product_judge(task, product);
 }
 
 void product_close(struct product *product)

@@ -23,20 +23,30 @@ struct product {
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t layouts[3]; /* A, B and the product */
     cublasLtMatmulAlgo_t algorithm;
+    bool has_run;
 };
 
 /* The fastest operand type that this GPU has: bf16, else fp16, else fp32. */
 enum element product_best_element(const struct task *task);
 
+/* A square product in that type, with this side or on a small GPU a shorter one. */
+struct shape product_square(const struct task *task, uint32_t side);
+
 /* The GPU memory that product_open takes. */
 uint64_t product_bytes(const struct task *task, struct shape shape);
 
-/* Makes the operands and the answers. Skips the check if cuBLASLt has no algorithm for the shape. */
+/* Makes the operands and the answers. Skips `gemm_large` if cuBLASLt has no algorithm for it. */
 void product_open(struct task *task, struct product *product, struct shape shape);
 
-void product_multiply(struct task *task, const struct product *product);
+void product_multiply(struct task *task, struct product *product);
 
-/* Compares every element, then poisons the product for the next round. */
+/* Adds every element to the tally, then poisons the product for the next round. Does not wait. */
+void product_compare(struct task *task, const struct product *product);
+
+/* Records wrong_result if the tally shows wrong elements. */
+void product_judge(struct task *task, const struct product *product);
+
+/* Both of those. */
 void product_verify(struct task *task, const struct product *product);
 
 void product_close(struct product *product);

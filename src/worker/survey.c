@@ -34,17 +34,24 @@ void survey_take(struct task *task, struct survey *survey)
         return;
     }
     for (int32_t i = 0; i < count; i++) {
-        CUdevice device;
-        if (!driver_describe(task, i, &device, &survey->gpus[i]))
-            return;
+        const bool failed_before = record_failed(task->record);
+        struct gpu_info *gpu = &survey->gpus[survey->gpu_count];
+        if (driver_describe(task, i, gpu))
+            survey->gpu_count++;
+        else if (!failed_before)
+            TEXT_ADD(task->record->detail, " for CUDA's device %d %s", i, gpu->pci);
+        task->stopped = false; /* the others are still to be tested */
     }
     survey->cuda = (uint32_t)version;
-    survey->gpu_count = (uint32_t)count;
     /* nvidia-smi counts in bus order. NVML corrects this where CUDA shows only some of its GPUs. */
     qsort(survey->gpus, survey->gpu_count, sizeof survey->gpus[0], by_address);
     for (uint32_t i = 0; i < survey->gpu_count; i++)
         survey->gpus[i].index = i;
     TEXT_SET(survey->driver, "%s", driver_host_facts()->module_version);
+    TEXT_SET(survey->rdma_down, "%s", driver_host_facts()->rdma_down);
+    survey->rdma_active = driver_host_facts()->rdma_active;
     list_unseen(driver_host_facts(), survey);
     management_describe(task, survey);
+    if (task->stopped)
+        survey->gpu_count = 0;
 }

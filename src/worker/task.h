@@ -2,8 +2,8 @@
  * a check reads as straight-line code and tests `stopped` only where it uses a result. */
 #pragma once
 
+#include "common/link.h"
 #include "common/progress.h"
-#include "common/protocol.h"
 
 struct gpu;
 
@@ -12,6 +12,7 @@ struct task {
     struct record *record;
     struct progress *progress;
     struct gpu *gpu;
+    struct link *link; /* to the supervisor */
     int64_t started_ms;
     bool stopped;
 };

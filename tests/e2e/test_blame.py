@@ -35,3 +35,25 @@ def test_no_clean_retest_erases_a_wrong_sum(sim, tmp_path):
 def test_all_slow_alike_is_the_nodes_fault(sim):
     result = sim(gpus=8, faults="speed:nccl=50").expect("slow", "allreduce_slow", "of the floor")
     assert result.blamed("gpu") == set()
+
+
+def test_a_slow_gpu_among_fewer_than_eight(sim):
+    assert sim(gpus=4, faults="speed:nccl=2@3").expect("slow", "allreduce_slow").blamed("gpu") == {3}
+
+
+def test_a_hang_in_a_starting_call_is_placed_within_the_budget(sim):
+    result = sim("--only", "nccl", "--budget", 12, gpus=4, faults="hang:ncclCommInitRank@3")
+    assert result.expect("hang", "call_stuck").blamed("gpu") == {3}
+
+
+@pytest.mark.parametrize("check", ["p2p", "allgather", "alltoall", "overlap"])
+def test_one_flipped_bit_in_each_collective_is_placed(sim, check):
+    assert sim("--inject", f"{check}@2", gpus=4).expect("fault", "wrong_result").blamed("gpu") == {2}
+
+
+def test_p2p_tries_the_pairs_that_no_ring_uses(sim):
+    sim("--only", "allreduce", gpus=5, faults="corrupt:link_to_gpu1@3").expect("pass")
+    sim("--only", "p2p", gpus=5, faults="corrupt:link_to_gpu1@3").expect(
+        "network", "link_bad", "gpu 1 and gpu 3"
+    )
+    assert sim(gpus=5, faults="speed:link_to_gpu1=10@3")["metrics"]["p2p_gbps"] == pytest.approx(37)

@@ -113,6 +113,7 @@ def test_a_seed_repeats_the_data(sim):
 
 def test_a_drill_that_cannot_strike_does_not_pass(sim):
     sim("--inject", "allreduce").expect("incomplete", "not_tested", "allreduce", "two ranks")
+    sim("--inject", "allreduce:slow=90", "--rehearse", 2).expect("incomplete", "not_tested", "slow drill")
 
 
 def test_a_rehearsal_runs_ranks_on_one_gpu_and_judges_no_speed(sim):

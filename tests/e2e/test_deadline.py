@@ -34,7 +34,7 @@ def test_a_short_budget_cuts_repetitions_before_it_gives_up():
 
 
 def test_a_slow_start_is_no_hang():
-    run(SIM, "--budget", 20, env={"SIM_FAULTS": "pause:cuInit=2500"}).expect("pass")
+    run(SIM, "--budget", 6, env={"SIM_FAULTS": "pause:cuInit=3500"}).expect("pass")
 
 
 def test_ranks_that_wait_for_a_slow_one_are_not_hung():

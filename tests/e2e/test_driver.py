@@ -125,9 +125,31 @@ def test_out_of_memory_inside_nccl_is_found_in_its_log(sim):
         ("cuModuleLoadData", 209, "setup", "gpu_unsupported", "SIM_ERROR_209"),
         ("cuInit", 802, "setup", "fabric_not_ready", "SIM_ERROR_802"),
         ("cublasLtMatmul", 13, "fault", "cublas_error", "CUBLAS_STATUS_EXECUTION_FAILED"),
-        ("ncclCommInitRank", 2, "fault", "nccl_error", "planted"),
+        ("ncclCommInitRank", 3, "fault", "nccl_error", "planted"),
+        ("ncclCommInitRank", 5, "setup", "nccl_setup", "planted"),
+        ("cuMemHostAlloc", 2, "setup", "host_memory", "SIM_ERROR_2"),
+        ("cuMemHostAlloc", 304, "setup", "driver_error", "SIM_ERROR_304"),
+        ("cuDevicePrimaryCtxRetain", 805, "setup", "driver_error", "SIM_ERROR_805"),
     ],
 )
 def test_a_vendor_error_gets_its_call_code_and_name(sim, call, code, status, reason, name):
     result = sim(faults=f"error:{call}={code}").expect(status, reason, f"{call} returned {code}", name)
     assert (result["findings"][0]["call"], result["findings"][0]["code"]) == (call, code)
+
+
+@pytest.mark.parametrize(
+    "cause", [{"env": {"NCCL_SOCKET_IFNAME": "nosuch0"}}, {"faults": "error:ncclCommInitRank=2"}]
+)
+def test_nccls_settings_are_no_gpus_fault(sim, cause):
+    result = sim(gpus=8, **cause).expect("setup", "nccl_setup")
+    assert result.blamed("gpu") == set() and len(result["findings"]) == 1
+
+
+def test_a_gpu_that_cannot_be_listed_does_not_stop_the_others(sim):
+    result = sim(gpus=8, faults="error:cuDeviceGetName=999@3").expect("fault", "cuda_error", "device 3")
+    assert (result["gpus"], result["checks"]["allreduce"], len(result["findings"])) == (7, "pass", 1)
+
+
+def test_the_slices_of_one_card_pass_without_a_shared_communicator(sim):
+    checks = sim(gpus=3, faults="gpu:mig", env={"SIM_ONE_CARD": 1}).expect("pass")["checks"]
+    assert (checks["memory"], checks["nccl"], checks["allreduce"]) == ("pass", "pass", "skip")

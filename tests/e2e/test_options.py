@@ -4,6 +4,8 @@ import os
 import stat
 
 import pytest
+from harness import SIM, read_report, run
+from staging import unshare
 
 NO_GPU_WORK = "crash:cuInit"
 
@@ -44,6 +46,18 @@ NO_GPU_WORK = "crash:cuInit"
         (["--inject", "driver"], "driver"),
         (["--inject", "nccl:slow=5"], "nccl"),
         (["--inject", "gemm", "--skip", "gemm"], "gemm"),
+        (["--only", "compute", "--skip", "compute"], "--skip"),
+        (["--nodes", "4097", "--master", "a"], "4096"),
+        (["--nodes", "2"], "--master"),
+        (["--master", "a"], "--nodes"),
+        (["--nodes", "2", "--master", "a:70000"], "a:70000"),
+        (["--nodes", "2", "--master", "http://a"], "http://a"),
+        (["--nodes", "2", "--master", "10.0.0.256"], "10.0.0.256"),
+        (["--nodes", "2", "--master", "a", "--node-rank", "2"], "--node-rank 2"),
+        (["--nodes", "2", "--master", "a", "--min-nodes", "3"], "--min-nodes 3"),
+        (["--join-timeout", "2m"], "--join-timeout"),
+        (["--cluster"], "--cluster"),
+        (["--healthy-out", "/no/such/folder/h"], "--healthy-out"),
         (["--rehearse", "0"], "--rehearse"),
         (["--seed", str(2**64)], str(2**64)),
         (["--strict=maybe"], "maybe"),
@@ -128,3 +142,15 @@ def test_bad_usage_leaves_the_last_report(sim, tmp_path):
     (tmp_path / "r").write_text("last")
     sim("--report", tmp_path / "r", "--only", "nothing").expect("usage", "bad_usage")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["last"]
+
+
+def test_a_report_follows_a_link_to_a_new_file(sim, tmp_path):
+    (tmp_path / "link").symlink_to("new")
+    sim("--report", tmp_path / "link").expect("pass")
+    assert (tmp_path / "link").is_symlink() and read_report(tmp_path / "new")["status"] == "pass"
+
+
+def test_a_mounted_file_is_refused_at_once(tmp_path):
+    (tmp_path / "r").touch()
+    mounted = [*unshare("--mount"), "sh", "-c", 'mount --bind "$0" "$0" && exec "$@"', tmp_path / "r"]
+    run(SIM, "--report", tmp_path / "r", prefix=mounted).expect("usage", "bad_usage", "mount its folder")

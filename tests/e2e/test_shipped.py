@@ -111,7 +111,9 @@ def test_the_toolkits_stub(tmp_path):
 def test_a_real_driver_library_without_its_kernel_module():
     if os.path.exists("/proc/driver/nvidia"):
         pytest.skip("this machine has the kernel module")
-    library = next((ROOT / "build/driver").rglob("libcuda.so.1"))
+    library = next((ROOT / "build/driver").rglob("libcuda.so.1"), None)
+    if library is None:
+        pytest.skip("Debian's driver library could not be fetched")
     result = run(SHIPPED, env={"LD_LIBRARY_PATH": library.parent})
     if toolkit("CUDA_RELEASE").startswith("12"):
         result.expect("setup", "no_gpu", "CUDA_ERROR_NO_DEVICE", "no nvidia module")

@@ -11,6 +11,6 @@ def idle_mib():
 @pytest.fixture(autouse=True)
 def leaves_the_gpu_free(idle_mib):
     yield
-    assert card.workers_left() == []
     harness.end_all()
+    harness.wait_until(lambda: not card.workers_left(), "the workers of killed supervisors to end", timeout=5)
     card.wait_for_free_memory(idle_mib)

@@ -7,7 +7,6 @@ import sys
 import pytest
 from gpu import card
 from gpu.card import selftest
-from harness import wait_until
 
 RUNS = 20
 
@@ -61,10 +60,4 @@ def test_a_hang_or_a_short_budget_is_answered_within_100_ms(capsys):
     overrun_ms = max(1000 * r.seconds - r["budget_ms"] for r in results)
     with capsys.disabled():
         print(f"\n  worst overrun of a budget: {overrun_ms:.0f} ms")
-    wait_for_workers()
     assert overrun_ms <= 100
-
-
-def wait_for_workers():
-    """A budget too short for the reaping leaves the killed workers to end by themselves."""
-    wait_until(lambda: not card.workers_left(), "the workers to end")

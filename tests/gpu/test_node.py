@@ -13,7 +13,7 @@ from harness import SHIPPED, SLACK_S, Running, is_alive, read_report, spawn, wai
 
 def test_a_healthy_gpu_passes_and_is_free_at_once(tmp_path, idle_mib):
     result = selftest("--report", tmp_path / "r.json").expect("pass")
-    assert int(card.query("memory.used")) <= idle_mib
+    assert card.workers_left() == [] and int(card.query("memory.used")) <= idle_mib
     assert result["metrics"]["memory_tested_pct"] >= 98
     assert (result["model"], result["driver"]) == (card.query("name"), card.query("driver_version"))
     (rank,) = read_report(tmp_path / "r.json")["ranks"]
@@ -98,6 +98,24 @@ def test_shared_passes_within_2_gib_beside_a_job():
     reader.join()
     print(f"--shared took {max(samples) - before} MiB at most")
     assert 0 < max(samples) - before <= 2048
+
+
+def test_gemm_large_narrows_its_type_where_fp32_does_not_fit():
+    """The memory is taken after the GPU has been found free, while the worker stands still."""
+    running = Running(SHIPPED, "--gpus", 0, "--only", "pcie,gemm,gemm_large", "--inject", "gemm_large")
+    assert b"driver" in running.process.stderr.readline()
+    (worker,) = running.workers()
+    os.kill(worker, signal.SIGSTOP)
+    card.hold_all_but(15000)
+    os.kill(worker, signal.SIGCONT)
+    running.finish().expect("fault", "wrong_result", "bf16 product: 1 wrong element")
+
+
+@pytest.mark.parametrize("check", ["p2p", "allgather", "alltoall"])
+def test_one_flipped_bit_in_a_collective_is_caught(check):
+    selftest("--rehearse", 2, "--only", check, "--inject", check).expect(
+        "suspect", "unattributed", " 1 wrong word"
+    )
 
 
 def start_and_wait_for_a_context(idle_mib, *arguments):

@@ -56,6 +56,9 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice device)
 {
+    const int64_t planted = sim_fault_on(device, "error", "cuDeviceGetName");
+    if (planted != 0)
+        return (CUresult)planted;
     const char *model = getenv("SIM_MODEL");
     snprintf(name, (size_t)size, "%s%s",
              sim_fault_on(device, "gpu", "other_model") ? "Simulated other model"

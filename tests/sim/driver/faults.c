@@ -32,7 +32,8 @@ uint64_t sim_held_bytes(int32_t gpu)
 
 void sim_pci_address(int32_t gpu, char *out, uint32_t size)
 {
-    snprintf(out, size, "0000:%02X:00.0", 0x1a + 3 * gpu);
+    snprintf(out, size, "0000:%02X:00.0",
+             0x1a + (sim_fault_on(gpu, "gpu", "mig") && sim_setting("SIM_ONE_CARD", 0) ? 0 : 3 * gpu));
 }
 
 int64_t sim_fault_on(int32_t gpu, const char *kind, const char *what)

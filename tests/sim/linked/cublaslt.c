@@ -108,10 +108,21 @@ static float decode(cudaDataType type, const void *elements, uint64_t index)
 
 static float *decode_all(const struct layout *layout, const void *elements)
 {
-    float *values = malloc(layout->rows * layout->columns * sizeof *values);
+    float *values = calloc(layout->rows * layout->columns, sizeof *values);
     for (uint64_t i = 0; i < layout->rows * layout->columns; i++)
         values[i] = decode(layout->type, elements, i);
     return values;
+}
+
+/* Four lanes at a time, and unchecked: this loop would else be most of a test run. */
+__attribute__((no_sanitize("address", "undefined"))) static float dot(const float *a, const float *b,
+                                                                      uint64_t depth)
+{
+    typedef float lanes __attribute__((vector_size(16), aligned(4)));
+    lanes sums = {0};
+    for (uint64_t k = 0; k < depth; k += 4)
+        sums += *(const lanes *)(a + k) * *(const lanes *)(b + k);
+    return sums[0] + sums[1] + sums[2] + sums[3];
 }
 
 /* Under `slow_at_first`, only the first measurement is slow, as when another process passes through. */
@@ -140,10 +151,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     for (uint64_t i = 0; i < shape->rows * shape->columns; i++) {
         const float *row = rows + i % shape->rows * depth;
         const float *column = columns + i / shape->rows * depth;
-        float sum = 0;
-        for (uint64_t k = 0; k < depth; k++)
-            sum += row[k] * column[k]; /* NOLINT(clang-analyzer-core.UndefinedBinaryOperatorResult) */
-        product[i] = sum * *(const float *)alpha;
+        product[i] = dot(row, column, depth) * *(const float *)alpha;
     }
     /* The same wrong answer every time, which a comparison with a repeat would miss. */
     product[shape->rows * shape->columns - 1] += (float)sim_fault("corrupt", "gemm");

@@ -1,33 +1,9 @@
-/* The stand-in for NCCL. The data really travels, by way of rank 0. As on real hardware, one rank's fault
- * shows on all of them alike: the same wrong sum, the same stuck stream, the same low speed. */
-#include "tests/sim/linked/star.h"
-#include "tests/sim/sim.h"
+/* The stand-in for NCCL: its communicators and collectives. */
+#include "tests/sim/linked/fabric.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-static const double bus_gbps = 370;
-
-struct member {
-    int32_t node;
-    int32_t gpu;
-};
-
-struct ncclComm {
-    struct star star;
-    struct member *members;
-    ncclResult_t trouble;
-};
-
-/* What one rank brings to an operation, and then what all of them suffer. */
-struct condition {
-    double speed;
-    bool corrupt;
-    bool stall;
-};
 
 const char *ncclGetErrorString(ncclResult_t result)
 {
@@ -54,18 +30,50 @@ ncclResult_t ncclCommInitRank(ncclComm_t *out, int size, ncclUniqueId id, int ra
     const struct member self = {(int32_t)sim_setting("SIM_NODE", 0), sim.gpu};
     struct ncclComm *comm = *out = calloc(1, sizeof *comm);
     comm->members = calloc((size_t)size, sizeof self);
-    return star_connect(&comm->star, &id, (uint32_t)size, (uint32_t)rank) &&
-                   star_gather(&comm->star, &self, sizeof self, comm->members) &&
-                   star_scatter(&comm->star, comm->members, 0, (size_t)size * sizeof self, comm->members)
-               ? ncclSuccess
-               : ncclRemoteError;
+    if (!star_connect(&comm->star, &id, (uint32_t)size, (uint32_t)rank) ||
+        !fabric_share(&comm->star, &self, sizeof self, comm->members))
+        return ncclRemoteError;
+    const char *network = sim_setting("SIM_RDMA", 0) ? "NET/IB/0/GDRDMA" : "NET/Socket/0";
+    const bool local = comm->members[(rank + 1) % size].node == self.node &&
+                       getenv("NCCL_P2P_DISABLE") == NULL && getenv("NCCL_HOSTID") == NULL;
+    if (size > 1)
+        printf("NCCL INFO Channel 00/0 : %d[0] -> %d[0] via %s\n", rank, (rank + 1) % size,
+               local ? "P2P/CUMEM" : network);
+    return ncclSuccess;
 }
 
-ncclResult_t ncclCommAbort(ncclComm_t comm)
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *out, ncclConfig_t *config)
 {
-    star_close(&comm->star);
-    free(comm->members);
-    free(comm);
+    const struct star *star = &comm->star;
+    int *colors = calloc(star->size, sizeof *colors);
+    ncclUniqueId *ids = calloc(star->size, sizeof *ids);
+    ncclUniqueId id = {{0}};
+    uint32_t size = 0;
+    uint32_t rank = 0;
+    uint32_t first = 0;
+    bool connected =
+        config == NULL && key == (int)star->rank && fabric_share(star, &color, sizeof color, colors);
+    for (uint32_t i = 0; i < star->size; i++) {
+        first = colors[i] == color && size == 0 ? i : first;
+        rank += colors[i] == color && i < star->rank;
+        size += colors[i] == color;
+    }
+    connected = connected && (rank != 0 || star_listen(&id)) && fabric_share(star, &id, sizeof id, ids);
+    id = ids[first];
+    free(colors);
+    free(ids);
+    return connected ? ncclCommInitRank(out, (int)size, id, (int)rank) : ncclRemoteError;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count)
+{
+    *count = (int)comm->star.size;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank)
+{
+    *rank = (int)comm->star.rank;
     return ncclSuccess;
 }
 
@@ -73,92 +81,6 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *trouble)
 {
     *trouble = comm->trouble;
     return ncclSuccess;
-}
-
-/* A fault with a count strikes in that many operations of the whole run. A file holds the count, since
- * workers are replaced. */
-static bool strikes(const char *kind, const char *what)
-{
-    const char *path = getenv("SIM_STRIKES_FILE");
-    if (sim_fault(kind, what) == 0 || path == NULL)
-        return sim_fault(kind, what) != 0;
-    const int fd = open(path, O_WRONLY | O_CREAT | O_APPEND, 0600);
-    const off_t nth = write(fd, "x", 1) == 1 ? lseek(fd, 0, SEEK_CUR) : 0;
-    close(fd);
-    return nth == sim_fault(kind, what);
-}
-
-static void suffer(struct condition *condition, const char *what)
-{
-    condition->corrupt |= strikes("corrupt", what);
-    condition->stall |= strikes("stall", what);
-    condition->speed *= sim_speed(what);
-}
-
-static void suffer_link(struct condition *condition, const struct ncclComm *comm, uint32_t peer)
-{
-    const struct member *self = &comm->members[comm->star.rank];
-    const struct member *other = &comm->members[peer];
-    char link[32];
-    if (other->node == self->node)
-        snprintf(link, sizeof link, "link_to_gpu%d", other->gpu);
-    else
-        snprintf(link, sizeof link, "link_to_node%d", other->node);
-    suffer(condition, link);
-}
-
-static struct condition on_ring(const struct ncclComm *comm)
-{
-    const uint32_t size = comm->star.size;
-    struct condition condition = {.speed = 1};
-    if (size > 1) {
-        suffer(&condition, "nccl");
-        suffer_link(&condition, comm, (comm->star.rank + 1) % size);
-    }
-    if (size > 2)
-        suffer_link(&condition, comm, (comm->star.rank + size - 1) % size);
-    return condition;
-}
-
-static bool carry_on(struct ncclComm *comm, bool connected)
-{
-    if (!connected) {
-        comm->trouble = ncclRemoteError;
-        sim.stream_stuck = true;
-        star_close(&comm->star);
-    }
-    return !sim.stream_stuck;
-}
-
-/* Shares the worst of the ranks' conditions, and advances the clock. False if the stream is stuck. */
-static bool agree(struct ncclComm *comm, struct condition own, double bus_bytes)
-{
-    if (sim.stream_stuck)
-        return false;
-    struct condition *all = calloc(comm->star.size, sizeof own);
-    bool connected = star_gather(&comm->star, &own, sizeof own, all);
-    for (uint32_t i = 1; i < comm->star.size; i++) {
-        all->speed = all[i].speed < all->speed ? all[i].speed : all->speed;
-        all->stall |= all[i].stall;
-    }
-    connected = connected && star_scatter(&comm->star, all, 0, sizeof own, all);
-    sim.stream_stuck |= all->stall;
-    sim.clock_ns += connected ? bus_bytes / (bus_gbps * all->speed) : 0;
-    free(all);
-    return carry_on(comm, connected);
-}
-
-/* Rank 0 gets what every rank sends. */
-static bool contribute(struct ncclComm *comm, struct condition condition, const void *data, size_t bytes,
-                       char *all)
-{
-    char *copy = malloc(bytes);
-    memcpy(copy, data, bytes);
-    if (condition.corrupt)
-        copy[bytes - 1] ^= 0x10;
-    const bool connected = star_gather(&comm->star, copy, bytes, all);
-    free(copy);
-    return carry_on(comm, connected);
 }
 
 static void add_up(char *all, size_t count, ncclDataType_t type, uint32_t size)
@@ -181,14 +103,30 @@ ncclResult_t ncclAllReduce(const void *send, void *receive, size_t count, ncclDa
         return ncclInvalidArgument;
     const uint32_t size = comm->star.size;
     const size_t bytes = count * (type == ncclFloat32 ? sizeof(float) : sizeof(uint64_t));
-    const struct condition condition = on_ring(comm);
+    const struct condition condition = fabric_on_ring(comm);
     char *all = malloc(comm->star.rank == 0 ? size * bytes : 1);
-    if (agree(comm, condition, 2.0 * (double)bytes * (size - 1) / size) &&
-        contribute(comm, condition, send, bytes, all)) {
+    if (fabric_agree(comm, condition, 2.0 * (double)bytes * (size - 1) / size) &&
+        fabric_contribute(comm, condition, send, bytes, all)) {
         if (comm->star.rank == 0)
             add_up(all, count, type, size);
-        carry_on(comm, star_scatter(&comm->star, all, 0, bytes, receive));
+        fabric_carry_on(comm, star_scatter(&comm->star, all, 0, bytes, receive));
     }
     free(all);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclAllGather(const void *send, void *receive, size_t bytes, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream)
+{
+    const ncclResult_t planted = (ncclResult_t)sim_call("ncclAllGather");
+    if (planted != ncclSuccess || sim.stream_stuck)
+        return planted;
+    if (type != ncclUint8 || stream == NULL)
+        return ncclInvalidArgument;
+    const uint32_t size = comm->star.size;
+    const struct condition condition = fabric_on_ring(comm);
+    if (fabric_agree(comm, condition, (double)bytes * (size - 1)) &&
+        fabric_contribute(comm, condition, send, bytes, receive))
+        fabric_carry_on(comm, star_scatter(&comm->star, receive, 0, size * bytes, receive));
     return ncclSuccess;
 }

@@ -12,12 +12,15 @@ static int listener = -1;
 static bool find_address(struct sockaddr_storage *address)
 {
     const char *name = getenv("NCCL_SOCKET_IFNAME");
+    const char *wanted_family = getenv("NCCL_SOCKET_FAMILY");
+    const bool wants_v6 = wanted_family != NULL && strcmp(wanted_family, "AF_INET6") == 0;
     struct ifaddrs *list;
     if (name == NULL || getifaddrs(&list) != 0)
         return false;
     for (const struct ifaddrs *at = list; at != NULL && address->ss_family == 0; at = at->ifa_next) {
         const int family = at->ifa_addr != NULL ? at->ifa_addr->sa_family : 0;
-        if ((family == AF_INET || family == AF_INET6) && strcmp(at->ifa_name, name + (name[0] == '=')) == 0)
+        if ((family == AF_INET6 ? wants_v6 : family == AF_INET && !wants_v6) &&
+            strcmp(at->ifa_name, name + (name[0] == '=')) == 0)
             memcpy(address, at->ifa_addr,
                    family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6));
     }

@@ -1,0 +1,311 @@
+#include "cluster/member.h"
+
+#include "cluster/lead.h"
+#include "common/address.h"
+#include "common/build_info.h"
+#include "common/util.h"
+#include "supervisor/crew.h"
+#include "supervisor/verdict.h"
+
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    LEAST_SILENCE_MS = 2000,
+    MOST_SILENCE_MS = 30000,
+    FRAMES_AT_ONCE = 256,
+    FINDINGS_TOLD = 16,
+    KEPT_BYTES_LIMIT = 1 << 20,
+};
+
+uint32_t member_silence_limit(const struct options *options)
+{
+    return (uint32_t)CLAMP(options->budget_ms / 6, LEAST_SILENCE_MS, MOST_SILENCE_MS) / BEAT_PERIOD_MS;
+}
+
+void member_describe(const struct run *run, struct hello *hello)
+{
+    const struct options *options = &run->options;
+    *hello = (struct hello){.nodes = options->nodes,
+                            .node = options->node_rank,
+                            .join_left_ms = (uint32_t)MAX(run->member.join_deadline_ms - clock_ms(), 0),
+                            .wants_hosts = options->healthy_out[0] != '\0'};
+    TEXT_SET(hello->job, "%s", options->job);
+    TEXT_SET(hello->host, "%s", run->node.host);
+    TEXT_SET(hello->build, "selftest %s", SELFTEST_VERSION);
+    for (uint32_t i = 0; i < BUILD_PART_COUNT; i++)
+        TEXT_ADD(hello->build, ", %s %s", build_info.parts[i].name, build_info.parts[i].version);
+    for (enum check check = 0; check < CHECK_COUNT; check++) {
+        if (options_choose(options, check))
+            text_add_words(hello->checks, sizeof hello->checks, checks[check].name);
+    }
+    TEXT_SET(hello->settings, "--min-nodes %u%s%s%s", options->min_nodes, options->shared ? " --shared" : "",
+             options->rehearse > 0 ? " --rehearse" : "", options->expect_rdma > 0 ? " --expect-rdma" : "");
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        if (options->minimum[metric] > 0 && (checks[metrics[metric].check].traits & TRAIT_GROUP))
+            TEXT_ADD(hello->settings, " --min %s=%g", metrics[metric].name, options->minimum[metric]);
+    }
+}
+
+void member_begin(struct run *run)
+{
+    struct member *member = &run->member;
+    member->state = MEMBER_DIALING;
+    member->link = (struct link){.fd = -1, .broken = true};
+    member->join_deadline_ms = MIN(run->started_ms + run->options.join_timeout_ms, run->work_deadline_ms);
+    member->conclusion.results = results_none();
+    TEXT_SET(member->dial.trouble, "no answer");
+    member_serve(run);
+}
+
+void member_leave(struct run *run)
+{
+    struct member *member = &run->member;
+    if (member->state == MEMBER_ALONE || member->state == MEMBER_DONE)
+        return;
+    for (int32_t rank = 0; rank < RANK_LIMIT; rank++) {
+        if (member->ordered >> rank & 1)
+            crew_ranks.cancel(run, rank, false);
+    }
+    if (member->dial.state == DIAL_CONNECTING)
+        close(member->dial.fd);
+    member->ordered = 0;
+    member->state = MEMBER_DONE;
+    link_close(&member->link);
+}
+
+static void give_up(struct run *run, enum reason reason, const char *trouble)
+{
+    const struct options *options = &run->options;
+    struct finding finding = {reason, CHECK_NONE, .node = 0, .gpu = NO_GPU};
+    TEXT_SET(finding.host, "%s", options->master);
+    TEXT_SET(finding.detail, "%s node 0 at %s port %u: %s",
+             reason == REASON_MASTER_LOST ? "lost" : "cannot reach", options->master, options->port, trouble);
+    if (reason == REASON_MASTER_UNREACHABLE && options->node_rank == 0)
+        TEXT_SET(finding.detail, "cannot listen on %s port %u, and no other node 0 answers there",
+                 options->master, options->port);
+    buffer_add(&run->member.findings, &finding, sizeof finding);
+    member_leave(run);
+}
+
+static void connect_to_lead(struct run *run)
+{
+    struct member *member = &run->member;
+    struct hello hello;
+    dial_serve(&member->dial, &run->options, &run->workers[RESOLVER]);
+    if (member->dial.state != DIAL_CONNECTED && member->dial.state != DIAL_LISTENING)
+        return;
+    member_describe(run, &hello);
+    member->link = (struct link){.fd = member->dial.fd};
+    if (member->dial.state == DIAL_LISTENING) {
+        hello.node = 0;
+        member->link.fd = lead_begin(run, member->dial.fd, &hello);
+    } else {
+        address_of_socket(member->link.fd, run->node.address);
+        link_send(&member->link, FRAME_HELLO, &hello);
+    }
+    member->silent_beats = 0;
+    member->state = MEMBER_GREETING;
+    if (member->link.fd < 0) {
+        node_note(&run->node, CHECK_NONE, REASON_INTERNAL_ERROR,
+                  "too few descriptors or too little memory to lead %u nodes", run->options.nodes);
+        member_leave(run);
+    }
+}
+
+static void tell_ranks(struct run *run, const struct verdict *verdict)
+{
+    for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
+        const struct rank_summary summary = verdict_summarize_rank(run, verdict, rank);
+        link_send(&run->member.link, FRAME_RANK, &summary);
+    }
+}
+
+/* Returns whether any of them fails. Running out of time, or of things to test, is nobody else's affair. */
+static bool tell_findings(struct run *run, const struct verdict *verdict)
+{
+    bool failed = false;
+    for (uint32_t i = 0, told = 0; i < verdict->finding_count && told < FINDINGS_TOLD; i++) {
+        struct finding finding = verdict->findings[i];
+        const enum status status = reasons[finding.reason].status;
+        if (finding.foreign || finding.node != run->node.number || status == STATUS_INCOMPLETE ||
+            status == STATUS_PEER)
+            continue;
+        finding.advisory = !finding_fails(&run->options, &finding);
+        failed |= !finding.advisory;
+        link_send(&run->member.link, FRAME_FINDING, &finding);
+        told++;
+    }
+    return failed;
+}
+
+static void tell_stage(struct run *run)
+{
+    struct member *member = &run->member;
+    struct stage stage = {
+        .kind = member->reached, .left_ms = (uint32_t)MAX(run_left_ms(run), 0), .judged = true};
+    struct verdict verdict;
+    verdict_reach(run, &verdict);
+    if (member->told < STAGE_READY)
+        tell_ranks(run, &verdict);
+    if (member->told < STAGE_READY && member->reached >= STAGE_READY && !tell_findings(run, &verdict))
+        for (uint32_t i = 0; i < run->local_groups.rest.unit_count; i++)
+            stage.sound_ranks |= UINT64_C(1) << run->local_groups.rest.units[i].first_rank;
+    for (uint32_t rank = 0; rank < run->node.rank_count; rank++)
+        stage.judged &= node_is_judged(&run->node, rank);
+    verdict_free(&verdict);
+    link_send(&member->link, FRAME_STAGE, &stage);
+    member->told = member->reached;
+}
+
+void member_reach(struct run *run, enum stage_kind stage)
+{
+    run->member.reached = stage;
+    member_serve(run);
+}
+
+static bool obey(struct run *run, const struct order *order)
+{
+    struct member *member = &run->member;
+    const int32_t rank = order->job.rank;
+    const uint64_t bit = UINT64_C(1) << rank;
+    if (member->told < STAGE_READY || (uint32_t)rank >= run->node.rank_count)
+        return false;
+    if (order->kind != ORDER_START) {
+        if (member->ordered & bit)
+            crew_ranks.cancel(run, rank, order->kind == ORDER_CANCEL_AS_HUNG);
+        return true;
+    }
+    if (member->ordered & bit)
+        return false;
+    member->ordered |= bit;
+    member->id_told &= ~bit;
+    crew_ranks.start(run, &order->job, order->group_id);
+    return true;
+}
+
+static bool keep(struct buffer *buffer, const void *bytes, size_t size)
+{
+    buffer_add(buffer, bytes, size);
+    return buffer->size <= KEPT_BYTES_LIMIT;
+}
+
+/* False if node 0 had no business sending it. */
+static bool take_frame(struct run *run, const struct frame *frame)
+{
+    struct member *member = &run->member;
+    switch (frame->type) {
+    case FRAME_WELCOME:
+        if (frame->as.welcome.node >= run->options.nodes)
+            return false;
+        run->node.number = (int32_t)frame->as.welcome.node;
+        member->state = frame->as.welcome.start ? MEMBER_STARTED : MEMBER_JOINED;
+        return true;
+    case FRAME_ORDER:
+        return obey(run, &frame->as.order);
+    case FRAME_FINDING:
+        return keep(&member->findings, &frame->as.finding, sizeof frame->as.finding);
+    case FRAME_HOSTS:
+        return keep(&member->hosts, frame->as.hosts.text, strlen(frame->as.hosts.text));
+    case FRAME_CONCLUSION:
+        member->conclusion = frame->as.conclusion;
+        member->concluded = true;
+        member_leave(run);
+        return true;
+    default:
+        return frame->type == FRAME_BEAT;
+    }
+}
+
+/* Returns the ranks that wait in vain. */
+static uint64_t tell_news(struct run *run)
+{
+    struct member *member = &run->member;
+    uint64_t waiting = 0;
+    for (uint32_t rank = 0; rank < RANK_LIMIT; rank++) {
+        const uint64_t bit = UINT64_C(1) << rank;
+        const struct sight sight =
+            member->ordered & bit ? crew_ranks.look(run, (int32_t)rank) : (struct sight){0};
+        struct news news = {.rank = rank};
+        if (sight.group_id != NULL && !(member->id_told & bit)) {
+            memcpy(news.group_id, sight.group_id, GROUP_ID_BYTES);
+            link_send(&member->link, FRAME_NEWS, &news);
+            member->id_told |= bit;
+        }
+        if (sight.record != NULL) {
+            news.is_record = true;
+            news.record = *sight.record;
+            link_send(&member->link, FRAME_NEWS, &news);
+            member->ordered &= ~bit;
+        }
+        waiting |= sight.waits_in_vain ? bit : 0;
+    }
+    return waiting;
+}
+
+/* Silence is counted in our own beats, so a time in which we were frozen ourselves does not count. */
+static void keep_in_touch(struct run *run)
+{
+    struct member *member = &run->member;
+    const struct beat beat = {tell_news(run)};
+    const bool due = clock_ms() >= member->beat_ms;
+    if (member->state >= MEMBER_JOINED && member->told < member->reached)
+        tell_stage(run);
+    if (member->state >= MEMBER_JOINED && (due || beat.waiting_in_vain != member->waiting_told))
+        link_send(&member->link, FRAME_BEAT, &beat);
+    member->waiting_told = beat.waiting_in_vain;
+    if (due) {
+        member->beat_ms = clock_ms() + BEAT_PERIOD_MS;
+        member->silent_beats++;
+    }
+    link_flush(&member->link);
+}
+
+static void talk(struct run *run)
+{
+    struct member *member = &run->member;
+    struct frame frame;
+    for (uint32_t i = 0; i < FRAMES_AT_ONCE && link_receive(&member->link, &frame); i++) {
+        member->silent_beats = 0;
+        member->link.broken |= !take_frame(run, &frame);
+    }
+    if (member->state == MEMBER_DONE)
+        return;
+    keep_in_touch(run);
+    const bool silent = member->silent_beats > member_silence_limit(&run->options);
+    if (!member->link.broken && !silent)
+        return;
+    if (member->state != MEMBER_GREETING) {
+        give_up(run, REASON_MASTER_LOST, silent ? "it has gone silent" : "the connection has ended");
+        return;
+    }
+    link_close(&member->link);
+    buffer_free(&member->findings);
+    run->node.address[0] = '\0';
+    dial_again(&member->dial,
+               silent ? "it does not answer" : "it closed the connection: another --job, or no selftest");
+    member->state = MEMBER_DIALING;
+}
+
+void member_serve(struct run *run)
+{
+    struct member *member = &run->member;
+    if (member->state == MEMBER_DIALING)
+        connect_to_lead(run);
+    if (member->state > MEMBER_DIALING && member->state < MEMBER_DONE)
+        talk(run);
+    /* Once we have joined, node 0 minds our time-out. */
+    if ((member->state == MEMBER_DIALING || (member->state == MEMBER_GREETING && run->lead == NULL)) &&
+        clock_ms() >= member->join_deadline_ms)
+        give_up(run, REASON_MASTER_UNREACHABLE, member->dial.trouble);
+}
+
+bool member_was_told(const struct member *member, enum reason reason)
+{
+    const struct finding *findings = (const struct finding *)member->findings.data;
+    for (size_t i = 0; i < member->findings.size / sizeof *findings; i++) {
+        if (findings[i].reason == reason && !findings[i].foreign)
+            return true;
+    }
+    return false;
+}

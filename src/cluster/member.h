@@ -1,0 +1,51 @@
+/* A node's side of its link to node 0. Node 0 is a member too, over a socket pair to itself. */
+#pragma once
+
+#include "cluster/dial.h"
+
+struct run;
+
+enum member_state {
+    MEMBER_ALONE, /* not a run across nodes */
+    MEMBER_DIALING,
+    MEMBER_GREETING, /* the hello is sent */
+    MEMBER_JOINED,
+    MEMBER_STARTED, /* node 0 waits for no more nodes */
+    MEMBER_DONE,    /* concluded, or cut off */
+};
+
+struct member {
+    enum member_state state;
+    struct dial dial;
+    struct link link;
+    int64_t join_deadline_ms;
+    int64_t beat_ms;
+    uint32_t silent_beats;
+    enum stage_kind reached;
+    enum stage_kind told;
+    uint64_t ordered; /* ranks with a step of node 0's, a bit each */
+    uint64_t id_told; /* of those, the ones whose group's id has gone up */
+    uint64_t waiting_told;
+    bool concluded;
+    struct conclusion conclusion;
+    struct buffer findings; /* from node 0 */
+    struct buffer hosts;
+};
+
+/* How many beats may be missed before the other end counts as lost. */
+uint32_t member_silence_limit(const struct options *options);
+
+void member_describe(const struct run *run, struct hello *hello);
+void member_begin(struct run *run);
+
+/* Dials, obeys node 0's orders and reports back. Call it after every poll. */
+void member_serve(struct run *run);
+
+/* Tells node 0 how far this node has come, as soon as there is a link. */
+void member_reach(struct run *run, enum stage_kind stage);
+
+/* Hangs up, and ends the steps that node 0 had asked for. */
+void member_leave(struct run *run);
+
+/* Whether node 0 has sent a finding of this reason about this node. */
+bool member_was_told(const struct member *member, enum reason reason);

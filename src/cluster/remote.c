@@ -1,0 +1,123 @@
+#include "cluster/remote.h"
+
+#include "cluster/roster.h"
+#include "common/util.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    WORD_MARGIN_MS = 150,          /* for the conclusion to reach the node with the least time */
+    FIRST_SERIAL_ACROSS = 1 << 24, /* above those that a node uses within itself */
+};
+
+static struct peer *peer_of(const struct run *run, int32_t rank)
+{
+    return &run->lead->peers[rank / RANK_LIMIT];
+}
+
+static void start(struct run *run, const struct job *job, const uint8_t *group_id)
+{
+    struct peer *peer = peer_of(run, job->rank);
+    struct order order = {.job = *job, .kind = ORDER_START};
+    order.job.rank %= RANK_LIMIT;
+    if (group_id != NULL)
+        memcpy(order.group_id, group_id, GROUP_ID_BYTES);
+    peer->mailboxes[order.job.rank].answered = peer->mailboxes[order.job.rank].has_group_id = false;
+    peer->waiting_in_vain &= ~(UINT64_C(1) << order.job.rank);
+    link_send(&peer->link, FRAME_ORDER, &order);
+}
+
+static struct sight look(struct run *run, int32_t rank)
+{
+    /* The roster has the finding. This record only takes the node out of the trials. */
+    static const struct record gone = {.reason = REASON_NODE_LOST};
+    const struct peer *peer = peer_of(run, rank);
+    const struct mailbox *mailbox = &peer->mailboxes[rank % RANK_LIMIT];
+    if (peer->stage.kind != STAGE_READY)
+        return (struct sight){.record = &gone};
+    return (struct sight){mailbox->answered ? &mailbox->record : NULL,
+                          mailbox->has_group_id ? mailbox->group_id : NULL,
+                          !mailbox->answered && (peer->waiting_in_vain >> rank % RANK_LIMIT & 1)};
+}
+
+static void cancel(struct run *run, int32_t rank, bool hung)
+{
+    const struct order order = {{.rank = rank % RANK_LIMIT},
+                                .kind = hung ? ORDER_CANCEL_AS_HUNG : ORDER_CANCEL};
+    link_send(&peer_of(run, rank)->link, FRAME_ORDER, &order);
+}
+
+static const struct ranks remote_ranks = {start, look, cancel};
+
+static bool is_sound(const struct peer *peer)
+{
+    return peer->has_joined && peer->stage.kind == STAGE_READY && peer->stage.sound_ranks != 0;
+}
+
+static void note_time_out(struct lead *lead, uint32_t node, const char *when)
+{
+    lead_notify(lead, NOTICE_EVERYONE,
+                lead_finding(lead, ANY_NODE, REASON_BUDGET_EXCEEDED, "the budget of node %u (%s) ran out %s",
+                             node, lead->peers[node].host, when));
+}
+
+static bool await_readiness(struct run *run)
+{
+    struct lead *lead = run->lead;
+    while (!(lead->closed && lead->at_stage[STAGE_JOINED] + lead->at_stage[STAGE_SURVEYED] == 0)) {
+        if (run_must_stop(run) || run->cut_short)
+            return false;
+        run_wait(run, run->work_deadline_ms);
+    }
+    return !run->cut_short;
+}
+
+static void test_sound_nodes(struct run *run)
+{
+    struct lead *lead = run->lead;
+    struct scope scope = {&run->options, .across = true, .first_serial = FIRST_SERIAL_ACROSS,
+                          .units = calloc(lead->node_count, sizeof *scope.units)};
+    uint32_t shortest = 0;
+    lead->notices.failed |= scope.units == NULL;
+    for (uint32_t node = 0; node < lead->node_count && scope.units != NULL; node++) {
+        const struct peer *peer = &lead->peers[node];
+        if (!is_sound(peer))
+            continue;
+        struct unit *unit = &scope.units[scope.unit_count++];
+        *unit = (struct unit){(int32_t)node * RANK_LIMIT, peer->stage.sound_ranks,
+                              &peer->ranks[__builtin_ctzll(peer->stage.sound_ranks)].gpu,
+                              peer->stage.judged != 0, ""};
+        TEXT_SET(unit->name, "node %u (%s)", node, peer->host);
+        shortest = peer->work_deadline_ms < lead->peers[shortest].work_deadline_ms ? node : shortest;
+    }
+    const int64_t own_deadline_ms = run->work_deadline_ms;
+    run->work_deadline_ms =
+        MIN(own_deadline_ms, lead->peers[shortest].work_deadline_ms) - WORD_MARGIN_MS - lead->node_count / 8;
+    scope.budget_ms = run_left_ms(run);
+    series_run(run, &lead->series, scope, &remote_ranks);
+    run->work_deadline_ms = own_deadline_ms;
+    if (run->cut_short) {
+        char when[64];
+        TEXT_SET(when, "in %s", checks[run->cut_check].name);
+        note_time_out(lead, shortest, when);
+    }
+}
+
+void remote_test(struct run *run)
+{
+    struct lead *lead = run->lead;
+    if (await_readiness(run))
+        test_sound_nodes(run);
+    else
+        note_time_out(lead, 0, "before the checks across nodes");
+    run->cut_is_told = true;
+    roster_close(run);
+    for (uint32_t node = 1; node < lead->node_count; node++) {
+        if (lead->peers[node].stage.kind == STAGE_OUT_OF_TIME)
+            lead_notify(lead, NOTICE_ABSENCE,
+                        lead_finding(lead, ANY_NODE, REASON_BUDGET_EXCEEDED,
+                                     "node %u (%s) ran out of time, and was left out", node,
+                                     lead->peers[node].host));
+    }
+}

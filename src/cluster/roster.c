@@ -1,0 +1,181 @@
+#include "cluster/roster.h"
+
+#include "common/address.h"
+#include "common/util.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MISMATCHES_KEPT = 8 };
+
+static bool is_present(const struct peer *peer)
+{
+    return peer->has_joined && peer->stage.kind < STAGE_OUT_OF_TIME;
+}
+
+static uint32_t present_count(const struct lead *lead)
+{
+    return lead->at_stage[STAGE_JOINED] + lead->at_stage[STAGE_SURVEYED] + lead->at_stage[STAGE_READY];
+}
+
+static void send_away(struct link *link, struct finding finding)
+{
+    finding.node = ANY_NODE;
+    link_send(link, FRAME_FINDING, &finding);
+    link_send(link, FRAME_CONCLUSION, &(struct conclusion){.results = results_none()});
+}
+
+/* Empty if the two can work together. */
+static void find_difference(const struct lead *lead, const struct hello *hello, char *out, size_t size)
+{
+    const struct hello *own = &lead->own;
+    out[0] = '\0';
+    if (strcmp(hello->build, own->build) != 0)
+        text_format(out, size, "runs %s, and node 0 %s", hello->build, own->build);
+    else if (hello->nodes != own->nodes)
+        text_format(out, size, "has --nodes %u, and node 0 has %u", hello->nodes, own->nodes);
+    else if (strcmp(hello->checks, own->checks) != 0)
+        text_format(out, size, "runs the checks '%s', and node 0 '%s'", hello->checks, own->checks);
+    else if (strcmp(hello->settings, own->settings) != 0)
+        text_format(out, size, "has '%s', and node 0 '%s'", hello->settings, own->settings);
+    else if (hello->node != ANY_NODE && is_present(&lead->peers[hello->node]))
+        text_format(out, size, "claims rank %d, which %s has", hello->node, lead->peers[hello->node].host);
+    else if (present_count(lead) == lead->node_count)
+        text_format(out, size, "is one more than --nodes %u", own->nodes);
+}
+
+void roster_greet(struct run *run, struct stranger *stranger, const struct hello *hello)
+{
+    struct lead *lead = run->lead;
+    char difference[DETAIL_BYTES];
+    find_difference(lead, hello, difference, sizeof difference);
+    stranger->refused = difference[0] != '\0' || lead->closed;
+    if (difference[0] != '\0') {
+        const struct finding finding =
+            lead_finding(lead, ANY_NODE, REASON_CLUSTER_MISMATCH, "%s %s", hello->host, difference);
+        send_away(&stranger->link, finding);
+        /* Nobody can tell which side is wrong, so all are told; but a latecomer no longer concerns them. */
+        if (!lead->closed && lead->refused++ < MISMATCHES_KEPT)
+            lead_notify(lead, NOTICE_ABSENCE, finding);
+    } else if (lead->closed) {
+        send_away(&stranger->link, lead_finding(lead, ANY_NODE, REASON_PEER_MISSING,
+                                                "this node came after the others had stopped waiting"));
+    } else {
+        uint32_t node = hello->node != ANY_NODE ? (uint32_t)hello->node : present_count(lead);
+        while (is_present(&lead->peers[node]))
+            node = (node + 1) % lead->node_count;
+        /* The way by which the others reach us is the one for NCCL. */
+        if (run->node.address[0] == '\0' || address_is_loopback(run->node.address))
+            address_of_socket(stranger->link.fd, run->node.address);
+        lead_seat(lead, node, stranger->link, hello);
+        stranger->link = (struct link){.fd = -1};
+    }
+}
+
+static struct finding absence(const struct lead *lead)
+{
+    uint32_t absent = 0;
+    char list[DETAIL_BYTES / 2] = "";
+    for (uint32_t first = 0, end; first < lead->node_count; first = end + 1) {
+        for (end = first; end < lead->node_count && !lead->peers[end].has_joined;)
+            end++;
+        absent += end - first;
+        if (end > first && strlen(list) + 16 < sizeof list)
+            TEXT_ADD(list, end - first > 1 ? "%s%u-%u" : "%s%u", list[0] != '\0' ? "," : "", first, end - 1);
+    }
+    return lead_finding(lead, ANY_NODE, REASON_PEER_MISSING, "%u of %u nodes did not join: node %s", absent,
+                        lead->node_count, list);
+}
+
+struct claim {
+    const struct gpu_info *gpu;
+    uint32_t node;
+};
+
+static int by_uuid(const void *left, const void *right)
+{
+    const struct claim *a = left;
+    const struct claim *b = right;
+    const int order = strcmp(a->gpu->uuid, b->gpu->uuid);
+    return order != 0 ? order : (int)a->node - (int)b->node;
+}
+
+static void report_duplicate(struct lead *lead, const struct claim *claim, const struct claim *other)
+{
+    struct finding finding = lead_finding(lead, (int32_t)claim->node, REASON_DUPLICATE_GPU,
+                                          "node %u (%s) and node %u (%s) were both given %s", claim->node,
+                                          lead->peers[claim->node].host, other->node,
+                                          lead->peers[other->node].host, claim->gpu->uuid);
+    finding.check = CHECK_DRIVER;
+    finding.gpu = (int32_t)claim->gpu->index;
+    TEXT_SET(finding.pci, "%s", claim->gpu->pci);
+    TEXT_SET(finding.uuid, "%s", claim->gpu->uuid);
+    /* The node tells it back with its other findings. */
+    link_send(&lead->peers[claim->node].link, FRAME_FINDING, &finding);
+}
+
+static void find_duplicates(struct lead *lead)
+{
+    struct buffer storage = {0};
+    for (uint32_t node = 0; node < lead->node_count; node++) {
+        for (uint32_t rank = 0; rank < lead->peers[node].rank_count && is_present(&lead->peers[node]); rank++)
+            buffer_add(&storage, &(struct claim){&lead->peers[node].ranks[rank].gpu, node},
+                       sizeof(struct claim));
+    }
+    struct claim *claims = (struct claim *)storage.data;
+    const size_t count = storage.size / sizeof *claims;
+    if (count > 0)
+        qsort(claims, count, sizeof *claims, by_uuid);
+    for (size_t i = 1, first = 0; i < count; i++) {
+        if (strcmp(claims[i].gpu->uuid, claims[first].gpu->uuid) != 0) {
+            first = i;
+            continue;
+        }
+        if (i == first + 1)
+            report_duplicate(lead, &claims[first], &claims[i]);
+        report_duplicate(lead, &claims[i], &claims[first]);
+    }
+    buffer_free(&storage);
+}
+
+void roster_close(struct run *run)
+{
+    struct lead *lead = run->lead;
+    if (lead->closed)
+        return;
+    lead->closed = true;
+    struct finding absent = absence(lead);
+    for (uint32_t node = 0; node < lead->node_count; node++) {
+        absent.node = (int32_t)node;
+        if (!lead->peers[node].has_joined)
+            lead_notify(lead, NOTICE_ABSENCE, absent);
+    }
+    if (run->options.rehearse == 0)
+        find_duplicates(lead);
+    for (uint32_t node = 0; node < lead->node_count; node++)
+        link_send(&lead->peers[node].link, FRAME_WELCOME, &(struct welcome){node, true});
+}
+
+void roster_close_if_complete(struct run *run)
+{
+    const struct lead *lead = run->lead;
+    if (lead->at_stage[STAGE_JOINED] == 0 &&
+        present_count(lead) + lead->at_stage[STAGE_OUT_OF_TIME] + lead->refused >= lead->node_count)
+        roster_close(run);
+}
+
+void roster_mind_deadlines(struct run *run)
+{
+    struct lead *lead = run->lead;
+    for (uint32_t node = 0; node < lead->node_count && !lead->closed; node++) {
+        struct peer *peer = &lead->peers[node];
+        if (!is_present(peer) || clock_ms() < peer->join_deadline_ms)
+            continue;
+        if (node == 0 || present_count(lead) >= run->options.min_nodes) {
+            roster_close(run);
+        } else {
+            send_away(&peer->link, absence(lead));
+            lead_set_stage(lead, peer, STAGE_OUT_OF_TIME);
+        }
+    }
+}

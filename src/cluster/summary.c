@@ -1,0 +1,216 @@
+#include "cluster/summary.h"
+
+#include "common/util.h"
+#include "supervisor/blame.h"
+#include "supervisor/findings.h"
+#include "supervisor/inquiry.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* More than a line has room for. Node 0 keeps them all, for its report. */
+enum { FINDINGS_SENT = 32 };
+
+static uint32_t node_of(const struct unit *unit)
+{
+    return (uint32_t)unit->first_rank / RANK_LIMIT;
+}
+
+static void add_charge(struct run *run, const struct scope *scope, const struct charge *charge)
+{
+    struct lead *lead = run->lead;
+    const int32_t node = charge->unit != NO_UNIT ? (int32_t)node_of(&scope->units[charge->unit]) : ANY_NODE;
+    const struct gpu_info *gpu = node != ANY_NODE && charge->rank != NO_RANK
+                                     ? &lead->peers[node].ranks[charge->rank % RANK_LIMIT].gpu
+                                     : NULL;
+    struct finding finding = finding_from(&charge->record, charge->check, gpu, NULL, run->options.seed);
+    finding.node = node;
+    finding.advisory = charge->advisory;
+    if (node != ANY_NODE)
+        TEXT_SET(finding.host, "%s", lead->peers[node].host);
+    if (charge->record.reason != REASON_NODE_LOST)
+        lead_notify(lead, node != ANY_NODE ? NOTICE_CHARGE : NOTICE_EVERYONE, finding);
+}
+
+static void add_charges(struct run *run, const struct scope *scope)
+{
+    struct buffer storage = {0};
+    blame_scope(scope, &storage);
+    for (size_t i = 0; i < storage.size / sizeof(struct charge); i++)
+        add_charge(run, scope, (const struct charge *)storage.data + i);
+    run->lead->notices.failed |= storage.failed || scope->ledger.failed;
+    buffer_free(&storage);
+}
+
+static uint32_t mark_healthy(const struct run *run)
+{
+    struct lead *lead = run->lead;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < lead->series.rest.unit_count && !run->cut_short && !lead->notices.failed; i++) {
+        struct peer *peer = &lead->peers[node_of(&lead->series.rest.units[i])];
+        peer->healthy = peer->stage.kind == STAGE_READY;
+        count += peer->healthy;
+    }
+    return count;
+}
+
+/* A check has passed only if its whole trial did. The network's pairs have once the planner has moved on. */
+static struct results results_of(const struct run *run, const struct scope *scope)
+{
+    const struct ledger *ledger = &scope->ledger;
+    struct results results = results_none();
+    FOR_EACH (trial, ledger->trials, ledger->trial_count) {
+        const bool passed = ledger_outcome(ledger, trial).kind == OUTCOME_PASSED;
+        uint8_t *state = &results.states[trial->check];
+        if (trial->purpose <= PURPOSE_CONFIRM || (trial->check == CHECK_NETWORK && trial == ledger->trials))
+            *state = passed ? STATE_PASS : STATE_NOT_RUN;
+        else if (trial->check == CHECK_NETWORK && !passed)
+            *state = STATE_NOT_RUN;
+    }
+    if (run->cut_short && run->cut_check != CHECK_NONE)
+        results.states[run->cut_check] = STATE_NOT_RUN;
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        double value;
+        if (scope_value(scope, metric, &value))
+            results.metrics[metric] = (float)value;
+    }
+    return results;
+}
+
+static void rank_node(struct conclusion *conclusion, uint32_t node, const char *host, double ratio)
+{
+    uint32_t place = conclusion->slowest_count;
+    for (; place > 0 && conclusion->slowest[place - 1].ratio > ratio; place--) {
+        if (place < SLOWEST_COUNT)
+            conclusion->slowest[place] = conclusion->slowest[place - 1];
+    }
+    if (place == SLOWEST_COUNT)
+        return;
+    conclusion->slowest[place].node = node;
+    conclusion->slowest[place].ratio = (float)ratio;
+    TEXT_SET(conclusion->slowest[place].host, "%s", host);
+    conclusion->slowest_count = MIN(conclusion->slowest_count + 1, SLOWEST_COUNT);
+}
+
+static void find_slowest(const struct lead *lead, const struct scope *scope, struct conclusion *conclusion)
+{
+    struct inquiry inquiry;
+    if (conclusion->slowest_count > 0 || !inquiry_open(&inquiry, scope))
+        return;
+    for (uint32_t unit = 0; unit < scope->unit_count; unit++) {
+        const double rate = inquiry.standings[unit].rate;
+        const uint32_t node = node_of(&scope->units[unit]);
+        if (rate > 0)
+            rank_node(conclusion, node, lead->peers[node].host, inquiry_ratio(&inquiry, (int32_t)unit, rate));
+    }
+    inquiry_close(&inquiry);
+}
+
+static int by_urgency(const void *left, const void *right)
+{
+    const struct notice *a = left;
+    const struct notice *b = right;
+    const int keys[] = {(int)a->finding.advisory - (int)b->finding.advisory,
+                        (b->kind >= NOTICE_EVERYONE) - (a->kind >= NOTICE_EVERYONE),
+                        (int)a->finding.reason - (int)b->finding.reason, a->finding.node - b->finding.node};
+    for (uint32_t i = 0; i < COUNT_OF(keys); i++) {
+        if (keys[i] != 0)
+            return keys[i];
+    }
+    return 0;
+}
+
+static void send_finding(struct run *run, uint32_t node, const struct finding *finding)
+{
+    if (node == 0)
+        buffer_add(&run->member.findings, finding, sizeof *finding);
+    else
+        link_send(&run->lead->peers[node].link, FRAME_FINDING, finding);
+}
+
+/* Sends what is not about the node itself, and returns how many such findings it left out. */
+static uint32_t send_others(struct run *run, uint32_t node, bool carries_on)
+{
+    const struct lead *lead = run->lead;
+    const struct notice *notices = (const struct notice *)lead->notices.data;
+    const uint32_t count = (uint32_t)(lead->notices.size / sizeof *notices);
+    uint32_t sent = 0;
+    for (uint32_t i = 0; i < count && (sent < FINDINGS_SENT || node == 0); i++) {
+        struct finding finding = notices[i].finding;
+        finding.foreign = notices[i].kind < NOTICE_EVERYONE;
+        finding.advisory |= notices[i].kind == NOTICE_ABSENCE && carries_on;
+        if (!finding.foreign || finding.node != (int32_t)node) {
+            send_finding(run, node, &finding);
+            sent++;
+        }
+    }
+    return count - lead->peers[node].notice_count - sent;
+}
+
+static void send_charges(struct run *run)
+{
+    struct lead *lead = run->lead;
+    struct notice *notices = (struct notice *)lead->notices.data;
+    const size_t count = lead->notices.size / sizeof *notices;
+    if (count > 0)
+        qsort(notices, count, sizeof *notices, by_urgency);
+    for (size_t i = 0; i < count; i++) {
+        if (notices[i].kind < NOTICE_EVERYONE)
+            lead->peers[notices[i].finding.node].notice_count++;
+        if (notices[i].kind == NOTICE_CHARGE)
+            send_finding(run, (uint32_t)notices[i].finding.node, &notices[i].finding);
+    }
+}
+
+static void list_hosts(const struct lead *lead, struct buffer *list)
+{
+    for (uint32_t node = 0; node < lead->node_count; node++) {
+        char host[HOST_BYTES];
+        value_host_word(lead->peers[node].host, host);
+        if (lead->peers[node].healthy) {
+            buffer_add(list, host, strlen(host));
+            buffer_add(list, "\n", 1);
+        }
+    }
+}
+
+static void send_hosts(struct link *link, const struct buffer *list)
+{
+    struct hosts piece;
+    for (size_t done = 0; done < list->size; done += sizeof piece.text - 1) {
+        piece = (struct hosts){{0}};
+        memcpy(piece.text, list->data + done, MIN(list->size - done, sizeof piece.text - 1));
+        link_send(link, FRAME_HOSTS, &piece);
+    }
+}
+
+void summary_send(struct run *run)
+{
+    struct lead *lead = run->lead;
+    struct conclusion conclusion = {0};
+    struct buffer hosts = {0};
+    for (uint32_t i = 0; i < lead->series.count; i++) {
+        const struct scope *scope = &lead->series.scopes[i];
+        add_charges(run, scope);
+        find_slowest(lead, scope, &conclusion);
+        scope_add_transports(scope, conclusion.transport);
+        const struct results results = results_of(run, scope);
+        for (uint32_t unit = 0; unit < scope->unit_count && scope->ledger.trial_count > 0; unit++)
+            lead->peers[node_of(&scope->units[unit])].across = results;
+    }
+    conclusion.healthy_nodes = mark_healthy(run);
+    list_hosts(lead, &hosts);
+    send_charges(run);
+    for (uint32_t node = 0; node < lead->node_count; node++) {
+        struct peer *peer = &lead->peers[node];
+        conclusion.results = lead->notices.failed ? results_none() : peer->across;
+        conclusion.carries_on = peer->healthy && conclusion.healthy_nodes >= run->options.min_nodes &&
+                                run->options.min_nodes < lead->node_count;
+        conclusion.findings_omitted = send_others(run, node, conclusion.carries_on);
+        if (peer->wants_hosts)
+            send_hosts(&peer->link, &hosts);
+        link_send(&peer->link, FRAME_CONCLUSION, &conclusion);
+    }
+    lead->concluded = true;
+    buffer_free(&hosts);
+}

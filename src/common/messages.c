@@ -1,0 +1,78 @@
+#include "common/messages.h"
+
+#include <math.h>
+#include <string.h>
+
+_Static_assert(sizeof(struct hello) == 824, "every build must be able to read every other's hello");
+
+struct results results_none(void)
+{
+    struct results results;
+    memset(results.states, STATE_NOT_RUN, sizeof results.states);
+    for (uint32_t i = 0; i < METRIC_LIMIT; i++)
+        results.metrics[i] = -1;
+    return results;
+}
+
+static bool results_accept(const struct results *results)
+{
+    bool valid = true;
+    for (uint32_t i = 0; i < CHECK_LIMIT; i++)
+        valid &= results->states[i] < STATE_COUNT;
+    for (uint32_t i = 0; i < METRIC_LIMIT; i++)
+        valid &= isfinite(results->metrics[i]) != 0;
+    return valid;
+}
+
+bool hello_accept(struct hello *hello)
+{
+    TERMINATE(hello->job);
+    TERMINATE(hello->build);
+    TERMINATE(hello->checks);
+    TERMINATE(hello->settings);
+    TERMINATE(hello->host);
+    return hello->nodes <= INT32_MAX && hello->node >= ANY_NODE && hello->node < (int32_t)hello->nodes;
+}
+
+bool rank_summary_accept(struct rank_summary *summary)
+{
+    gpu_info_accept(&summary->gpu);
+    return summary->rank_count <= RANK_LIMIT && summary->rank < summary->rank_count &&
+           summary->gpu.index <= INT32_MAX && results_accept(&summary->results);
+}
+
+bool finding_accept(struct finding *finding)
+{
+    TERMINATE(finding->host);
+    TERMINATE(finding->pci);
+    TERMINATE(finding->uuid);
+    TERMINATE(finding->call);
+    TERMINATE(finding->detail);
+    return finding->reason >= REASON_FIRST_FINDING && finding->reason < REASON_COUNT &&
+           finding->check <= CHECK_NONE && finding->node >= ANY_NODE && finding->node < NODE_LIMIT &&
+           finding->gpu >= NO_GPU;
+}
+
+bool order_accept(const struct order *order)
+{
+    const struct job *job = &order->job;
+    if (order->kind >= ORDER_COUNT || job->rank < 0 || job->rank >= RANK_LIMIT)
+        return false;
+    return order->kind != ORDER_START ||
+           (job->check < CHECK_COUNT && (checks[job->check].traits & TRAIT_GROUP) && job->flags == 0 &&
+            job->effort < EFFORT_COUNT && job->serial != 0 && job->size >= 2 &&
+            job->size <= NODE_LIMIT * RANK_LIMIT && job->position < job->size && job->rail < RANK_LIMIT &&
+            job->message_bytes >= MESSAGE_BYTES_LEAST && job->message_bytes <= MESSAGE_BYTES_MOST &&
+            job->message_bytes % MESSAGE_BYTES_LEAST == 0);
+}
+
+bool conclusion_accept(struct conclusion *conclusion)
+{
+    bool valid = conclusion->slowest_count <= SLOWEST_COUNT && results_accept(&conclusion->results);
+    for (uint32_t i = 0; i < SLOWEST_COUNT; i++) {
+        TERMINATE(conclusion->slowest[i].host);
+        valid &= isfinite(conclusion->slowest[i].ratio) != 0;
+    }
+    TERMINATE(conclusion->transport);
+    return valid;
+}

@@ -1,0 +1,157 @@
+/* What the nodes' supervisors say to node 0 and it to them. docs/cluster.md gives the sequence. */
+#pragma once
+
+#include "common/protocol.h"
+
+enum {
+    NODE_LIMIT = 4096,
+    ANY_NODE = -1,
+    NO_GPU = -1,
+    JOB_BYTES = 128,
+    SLOWEST_COUNT = 3,
+    CHECK_LIMIT = 32,
+    METRIC_LIMIT = 48,
+    MESSAGE_BYTES_LEAST = 4096,
+    MESSAGE_BYTES_MOST = 64 << 20,
+};
+_Static_assert((int)CHECK_COUNT <= CHECK_LIMIT && (int)METRIC_COUNT <= METRIC_LIMIT, "the tables must fit");
+
+/* Its layout never changes, so that builds which agree on nothing else can still say so. */
+struct hello {
+    char job[JOB_BYTES];
+    char build[96];
+    char checks[256];   /* the chosen ones, by name */
+    char settings[256]; /* whatever else all nodes must share */
+    char host[HOST_BYTES];
+    uint32_t nodes;
+    int32_t node; /* or ANY_NODE */
+    uint32_t join_left_ms;
+    uint32_t wants_hosts;
+};
+
+/* Sent on joining; and again, with `start` set, once node 0 no longer waits for others. */
+struct welcome {
+    uint32_t node;
+    uint32_t start;
+};
+
+/* Ordered so that the greater of two states describes both. */
+enum state { STATE_SKIP, STATE_PASS, STATE_WARN, STATE_NOT_RUN, STATE_FAIL, STATE_COUNT };
+
+struct results {
+    uint8_t states[CHECK_LIMIT];
+    float metrics[METRIC_LIMIT]; /* negative where there is none */
+};
+
+struct rank_summary {
+    uint32_t rank;
+    uint32_t rank_count;
+    struct gpu_info gpu;
+    struct results results;
+};
+
+enum stage_kind {
+    STAGE_JOINED,
+    STAGE_SURVEYED, /* its ranks have been sent */
+    STAGE_READY,    /* so have its local results and findings */
+    STAGE_OUT_OF_TIME,
+    STAGE_LOST, /* only node 0 says this of a node */
+};
+
+struct stage {
+    uint64_t sound_ranks; /* a bit each; none if the node has failed */
+    uint32_t kind;
+    uint32_t left_ms;
+    uint32_t judged; /* its speed is fit for a verdict */
+    uint32_t unused;
+};
+
+struct finding {
+    uint32_t reason;
+    uint32_t check;    /* or CHECK_NONE */
+    uint32_t advisory; /* by its nature; --strict and --tolerate come on top */
+    uint32_t foreign;  /* another node's affair, which makes this one a `peer` at worst */
+    int32_t node;
+    int32_t gpu; /* as nvidia-smi counts, or NO_GPU */
+    int32_t code;
+    char host[HOST_BYTES];
+    char pci[24];
+    char uuid[48];
+    char call[CALL_BYTES];
+    char detail[DETAIL_BYTES];
+};
+
+/* How long one call may make no progress before it is a hang. */
+struct patience {
+    uint32_t start_ms; /* for a call that starts a library */
+    uint32_t work_ms;
+};
+
+/* One rank's step, before its node adds the GPU, the drill and the group's id. */
+struct job {
+    uint64_t seed;
+    int32_t rank;
+    uint32_t check;
+    uint32_t flags;
+    uint32_t effort;
+    uint32_t limit_ms;
+    struct patience patience;
+    uint32_t serial; /* these five as in struct group */
+    uint32_t size;
+    uint32_t position;
+    uint32_t message_bytes;
+    uint32_t rail;
+};
+
+enum order_kind { ORDER_START, ORDER_CANCEL, ORDER_CANCEL_AS_HUNG, ORDER_COUNT };
+
+struct order {
+    struct job job; /* its rank is the node's own number for it */
+    uint32_t kind;
+    uint32_t unused;
+    uint8_t group_id[GROUP_ID_BYTES];
+};
+
+/* A rank's record; or, before that, the id of the group that it is first in. */
+struct news {
+    uint32_t rank;
+    uint32_t is_record;
+    uint8_t group_id[GROUP_ID_BYTES];
+    struct record record;
+};
+
+enum { BEAT_PERIOD_MS = 250 };
+
+struct beat {
+    uint64_t waiting_in_vain; /* a bit for each such rank */
+};
+
+/* A piece of the text for --healthy-out. */
+struct hosts {
+    char text[2048];
+};
+
+/* Node 0's last word to a node, after the findings. */
+struct conclusion {
+    struct results results; /* of the checks across nodes */
+    uint32_t findings_omitted;
+    uint32_t carries_on; /* it is among at least --min-nodes healthy nodes */
+    uint32_t healthy_nodes;
+    uint32_t slowest_count;
+    struct {
+        uint32_t node;
+        float ratio;
+        char host[HOST_BYTES];
+    } slowest[SLOWEST_COUNT];
+    char transport[TRANSPORT_BYTES];
+};
+
+/* Nothing run, and no figures. */
+struct results results_none(void);
+
+/* These check a received structure's ranges and terminate its strings. */
+bool hello_accept(struct hello *hello);
+bool rank_summary_accept(struct rank_summary *summary);
+bool finding_accept(struct finding *finding);
+bool order_accept(const struct order *order);
+bool conclusion_accept(struct conclusion *conclusion);

@@ -1,0 +1,109 @@
+#include "worker/interface.h"
+
+#include "common/address.h"
+#include "common/util.h"
+#include "worker/comm.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+static bool has_ip_address(const struct ifaddrs *entry)
+{
+    return entry->ifa_addr != NULL &&
+           (entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6);
+}
+
+struct interface interface_holding(const char *address)
+{
+    struct interface found = {"lo", 0};
+    struct ifaddrs *list = NULL;
+    if (address[0] != '\0')
+        getifaddrs(&list);
+    for (const struct ifaddrs *entry = list; entry != NULL; entry = entry->ifa_next) {
+        char text[ADDRESS_BYTES] = "";
+        if (has_ip_address(entry))
+            address_format(entry->ifa_addr, text);
+        if (strcmp(text, address) == 0)
+            TEXT_SET(found.name, "%s", entry->ifa_name);
+    }
+    freeifaddrs(list);
+    struct ifreq request = {0};
+    const int fd = socket(AF_UNIX, SOCK_DGRAM, 0);
+    TEXT_SET(request.ifr_name, "%s", found.name);
+    if (ioctl(fd, SIOCGIFMTU, &request) == 0)
+        found.mtu = request.ifr_mtu;
+    close(fd);
+    return found;
+}
+
+/* NCCL goes by name, not by route: first ib*, then anything but these. */
+static const struct ifaddrs *nccl_default(const struct ifaddrs *list)
+{
+    const struct ifaddrs *choice = NULL;
+    for (const struct ifaddrs *entry = list; entry != NULL; entry = entry->ifa_next) {
+        const char *name = entry->ifa_name;
+        if (!has_ip_address(entry) || !(entry->ifa_flags & IFF_UP))
+            continue;
+        if (text_starts_with(name, "ib"))
+            return entry;
+        if (choice == NULL && !text_starts_with(name, "lo") && !text_starts_with(name, "docker") &&
+            !text_starts_with(name, "virbr"))
+            choice = entry;
+    }
+    return choice;
+}
+
+/* Judged by kind. Trying it would mean sending packets to an address that may be nobody's we know. */
+static bool leads_nowhere(const struct ifaddrs *entry, const char *address)
+{
+    static const char *const local_kinds[] = {"veth", "br-", "cali",      "cni", "cilium", "flannel",
+                                              "lxc",  "tap", "nodelocal", "tun", "kube-",  "dummy"};
+    for (uint32_t i = 0; i < COUNT_OF(local_kinds); i++) {
+        if (text_starts_with(entry->ifa_name, local_kinds[i]))
+            return true;
+    }
+    return (entry->ifa_flags & IFF_POINTOPOINT) || text_starts_with(address, "169.254.") ||
+           text_starts_with(address, "fe80:");
+}
+
+void interface_judge_default(struct task *task)
+{
+    struct ifaddrs *list;
+    const char *own = task->step->address;
+    if (comm_operator_chose_interface() || address_is_loopback(own) || !task_enter(task, "getifaddrs") ||
+        getifaddrs(&list) != 0)
+        return;
+    const struct interface ours = interface_holding(own);
+    const struct ifaddrs *choice = nccl_default(list);
+    char address[ADDRESS_BYTES];
+    if (choice != NULL && strcmp(choice->ifa_name, ours.name) != 0) {
+        address_format(choice->ifa_addr, address);
+        if (leads_nowhere(choice, address))
+            record_warn(
+                task->record, REASON_WRONG_INTERFACE,
+                "NCCL would pick %s (%s), which other nodes are unlikely to reach; set NCCL_SOCKET_IFNAME=%s",
+                choice->ifa_name, address, ours.name);
+    }
+    freeifaddrs(list);
+}
+
+void interface_resolve(struct task *task)
+{
+    struct addrinfo *list;
+    task_enter_start(task, "getaddrinfo");
+    const int error =
+        getaddrinfo(task->step->address, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
+    if (error != 0) {
+        record_warn(task->record, REASON_MASTER_UNREACHABLE, "%s", gai_strerror(error));
+        return;
+    }
+    for (const struct addrinfo *entry = list; entry != NULL; entry = entry->ai_next) {
+        char text[ADDRESS_BYTES];
+        address_format(entry->ai_addr, text);
+        text_add_words(task->record->detail, sizeof task->record->detail, text);
+    }
+    freeaddrinfo(list);
+}

@@ -1,0 +1,18 @@
+/* This node's network interfaces, and look-ups of names. */
+#pragma once
+
+#include "worker/task.h"
+
+struct interface {
+    char name[32];
+    int32_t mtu; /* 0 if unknown */
+};
+
+/* The one that holds this address; loopback if the address is "" or none does. */
+struct interface interface_holding(const char *address);
+
+/* Warns if NCCL, left to itself in the operator's jobs, would pick one that other nodes cannot reach. */
+void interface_judge_default(struct task *task);
+
+/* Answers STEP_RESOLVE. A name that does not resolve is a warning, since it will be tried again. */
+void interface_resolve(struct task *task);

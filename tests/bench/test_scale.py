@@ -1,0 +1,46 @@
+"""The benchmark of node 0: its time and memory as the number of nodes grows."""
+
+import json
+import os
+import resource
+import statistics
+import subprocess
+import time
+
+from harness import ROOT, SIM, wait_until
+
+from cluster import Cluster
+
+SIZES = [64, 128, 256, 512, 1024]
+
+
+def measure(nodes):
+    """Node 0 has no GPU here, so that its workers are not part of the figures."""
+    cluster = Cluster(SIM, nodes, "-q", "--budget", "5m", gpus=0)
+    leader = cluster.start(0).process
+    wait_until(cluster.is_listening, "node 0")
+    began = time.monotonic()
+    subprocess.run([ROOT / "build/bench/clients", *map(str, cluster.arguments)], check=True)
+    line = json.loads(leader.stdout.read())
+    usage = os.wait4(leader.pid, 0)[2]
+    leader.returncode = line["exit"]
+    assert line["healthy_nodes"] == nodes - 1
+    return time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def test_node_0_grows_no_faster_than_the_cluster(capsys):
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))
+    figures = {
+        n: [statistics.median(f) for f in zip(*[measure(n) for _ in range(5)], strict=True)] for n in SIZES
+    }
+    with capsys.disabled():
+        print("\nnodes  wall s   CPU s  peak MiB   (node 0, median of 5)")
+        for nodes, (wall, cpu, memory) in figures.items():
+            print(f"{nodes:5} {wall:7.2f} {cpu:7.2f} {memory:9.1f}")
+    growth = SIZES[-1] / SIZES[0]
+    noise = 1.25  # between repeats of one size on a shared machine
+    assert all(
+        last <= noise * growth * first
+        for first, last in zip(figures[SIZES[0]], figures[SIZES[-1]], strict=True)
+    )

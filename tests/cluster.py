@@ -1,0 +1,61 @@
+"""Starts several nodes on loopback and holds their verdicts to each other."""
+
+import itertools
+import os
+import socket
+
+from harness import Running
+
+# Below the ephemeral range, so that no outgoing connection takes one before node 0 does.
+_ports = itertools.cycle(range(20000 + os.getpid() % 10 * 1000, 20999 + os.getpid() % 10 * 1000))
+
+
+def free_port():
+    for port in _ports:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+            return port
+
+
+class Cluster:
+    def __init__(self, program, nodes, *arguments, host="127.0.0.1", gpus=1):
+        self.port = free_port()
+        self.program, self.nodes, self.gpus = program, nodes, gpus
+        self.arguments = ["--nodes", nodes, "--master", f"{host}:{self.port}", *arguments]
+
+    def start(self, node, *arguments, faults="", env=None, numbered=True, **options):
+        env = {"SIM_NODE": node, "SIM_GPUS": self.gpus, "SIM_FAULTS": faults} | (env or {})
+        rank = ["--node-rank", node] if numbered else []
+        return Running(self.program, *self.arguments, *rank, *arguments, env=env, **options)
+
+    def run(self, faults=None, arguments=None, env=None, nodes=None):
+        """The three dictionaries are by node."""
+        faults, arguments, env = faults or {}, arguments or {}, env or {}
+        return finish(
+            self.start(node, *arguments.get(node, []), faults=faults.get(node, ""), env=env.get(node))
+            for node in nodes or range(self.nodes)
+        )
+
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port))
+
+    def is_listening(self):
+        try:
+            self.connect().close()
+        except ConnectionRefusedError:
+            return False
+        return True
+
+
+def finish(started):
+    return [running.finish() for running in list(started)]
+
+
+def expect_culprits(results, culprits):
+    """`culprits` gives each one's status and reason. All others must say `peer` and name just those."""
+    for result in results:
+        result.expect(*culprits.get(result["node"], ("peer", "peer_failed")))
+        assert result.blamed("node") == set(culprits), result.line

@@ -1,0 +1,282 @@
+"""Simulated nodes find each other, test together and agree on the result."""
+
+import os
+import signal
+
+import pytest
+from harness import SIM, SLACK_S, read_report, run, wait_until
+from staging import fake_host, unshare
+
+from cluster import Cluster, expect_culprits, finish
+
+ACROSS = ["network", "nccl", "allreduce", "allgather", "alltoall", "multi_allreduce", "overlap"]
+
+
+def test_healthy_nodes_pass_every_check(program, tmp_path):
+    results = Cluster(program, 3, gpus=2).run(arguments={0: ["--report", tmp_path / "r"]})
+    for node, result in enumerate(results):
+        result.expect("pass")
+        assert (result["node"], result["nodes"], result["healthy_nodes"]) == (node, 3, 3)
+        assert {result["checks"][check] for check in [*ACROSS, "p2p", "memory"]} == {"pass"}
+        assert result["transport"] == "P2P NET/Socket"
+        assert [entry["ratio"] for entry in result["slowest"]] == pytest.approx([1, 1, 1], rel=1e-3)
+        rates = {name: rate for name, rate in result["metrics"].items() if "busbw" in name or "p2p_g" in name}
+        assert len(rates) == 6 and all(rates[n] == pytest.approx(370, rel=1e-3) for n in rates)
+    report = read_report(tmp_path / "r")
+    assert [(node["state"], len(node["ranks"])) for node in report["cluster"]] == [("healthy", 2)] * 3
+    assert report["cluster"][2]["ranks"][1]["checks"]["alltoall"] == "pass"
+    assert report["cluster"][2]["ranks"][1]["metrics"]["memory_gbps"] == pytest.approx(3100)
+    pairings = [s["nodes"] for s in report["steps"] if (s["check"], s["purpose"]) == ("allreduce", "pairing")]
+    assert sorted(pairings) == [[0, 1], [0, 2], [1, 2]]
+
+
+def test_nodes_may_differ_in_gpus_and_budgets(program):
+    cluster = Cluster(program, 4)
+    results = cluster.run(env={1: {"SIM_GPUS": 3}, 2: {"SIM_GPUS": 2}}, arguments={3: ["--budget", 30]})
+    assert [result.expect("pass")["gpus"] for result in results] == [1, 3, 2, 1]
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]", "localhost"])
+def test_the_same_command_on_every_node(program, host):
+    if host == "[::1]" and not os.path.exists("/proc/net/if_inet6"):
+        pytest.skip("this machine has no IPv6")
+    cluster = Cluster(program, 3, host=host)
+    results = finish(cluster.start(node, numbered=False) for node in range(3))
+    assert sorted(result.expect("pass")["node"] for result in results) == [0, 1, 2]
+
+
+def test_node_0_may_start_last(program):
+    cluster = Cluster(program, 2, "-v")
+    early = cluster.start(1)
+    assert b"survey ok" in early.process.stderr.readline()
+    assert [result["status"] for result in finish([cluster.start(0), early])] == ["pass"] * 2
+
+
+def test_a_name_that_resolves_late(tmp_path):
+    (tmp_path / "hosts").write_text("")
+    (tmp_path / "nsswitch.conf").write_text("hosts: files\n")
+    script = 'for f in hosts nsswitch.conf; do mount --bind "$0/$f" /etc/$f; done; exec "$@"'
+    private = [*unshare("--mount"), "sh", "-c", script, tmp_path]
+    cluster = Cluster(SIM, 2, "-v", host="leader.test")
+    lost = Cluster(SIM, 2, "--join-timeout", 1, host="leader.test").start(1, prefix=private).finish()
+    lost.expect("network", "master_unreachable", "leader.test", "does not resolve")
+    waiting = cluster.start(1, prefix=private)
+    wait_until(lambda: len(waiting.workers()) == 2, "a look-up")
+    leader = cluster.start(0, "--master", f"127.0.0.1:{cluster.port}")
+    wait_until(cluster.is_listening, "node 0")
+    (tmp_path / "hosts").write_text("127.0.0.1 leader.test\n")
+    assert [result["status"] for result in finish([leader, waiting])] == ["pass"] * 2
+
+
+def test_nobody_at_the_masters_address(program):
+    cluster = Cluster(program, 2, "--join-timeout", "300ms")
+    result = (
+        cluster.start(1).finish().expect("network", "master_unreachable", f"port {cluster.port}", "refused")
+    )
+    assert result["checks"]["memory"] == "pass" and result["checks"]["allreduce"] == "not_run"
+
+
+def test_absent_nodes_are_named(program):
+    for result in Cluster(program, 6, "--join-timeout", 2).run(nodes=[0, 1, 4]):
+        result.expect("network", "peer_missing", "3 of 6", "node 2-3,5")
+        assert result["checks"]["memory"] == "pass"
+
+
+@pytest.mark.parametrize("node", [0, 2])
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [("error:cuInit=100", ("setup", "no_gpu")), ("corrupt:gemm", ("fault", "wrong_result"))],
+)
+def test_a_local_failure_is_told_without_a_wait(program, node, fault, verdict):
+    results = Cluster(program, 3, "--budget", "1h").run({node: fault})
+    expect_culprits(results, {node: verdict})
+    assert f"node {node} (" in results[1]["detail"] and verdict[1] in results[1]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "difference"),
+    [
+        (["--nodes", 4], "--nodes 4"),
+        (["--skip", "memory"], "runs the checks"),
+        (["--node-rank", 1], "claims rank 1"),
+        (["--node-rank", 0], "claims rank 0"),
+        (["--min", "allreduce_busbw_gbps=5"], "allreduce_busbw_gbps=5"),
+    ],
+)
+def test_nodes_that_disagree(program, arguments, difference):
+    cluster = Cluster(program, 3, "-v")
+    first = [cluster.start(0), cluster.start(1)]
+    wait_until(cluster.is_listening, "node 0")
+    wait_until(lambda: joined(cluster) == 1, "node 1")
+    for result in finish([*first, cluster.start(2, *arguments)]):
+        result.expect("setup", "cluster_mismatch", difference)
+
+
+def joined(cluster):
+    with open("/proc/net/tcp") as table:
+        rows = [row.split() for row in table]
+    return sum(row[1].endswith(f":{cluster.port:04X}") and row[3] == "01" for row in rows)
+
+
+def test_two_nodes_with_one_gpu(program):
+    results = Cluster(program, 3).run(env={0: {"SIM_MACHINE": 7}, 2: {"SIM_MACHINE": 7}})
+    expect_culprits(results, dict.fromkeys([0, 2], ("busy", "duplicate_gpu")))
+    assert "node 0 (" in results[2]["detail"] and results[2]["checks"]["memory"] == "not_run"
+
+
+def test_a_rehearsal_may_share_one_gpu(program):
+    for result in Cluster(program, 2, "--rehearse", 2).run(env=dict.fromkeys([0, 1], {"SIM_MACHINE": 7})):
+        assert result.expect("pass")["transport"] == "NET/Socket"
+
+
+def in_the_all_reduce(cluster, slow_node):
+    """Starts all nodes, and returns once they are in the checks across nodes, which one of them holds up."""
+    started = [
+        cluster.start(node, "-v", faults="pause:ncclGroupEnd=300" if node == slow_node else "")
+        for node in range(cluster.nodes)
+    ]
+    while b"allgather ok" not in started[0].process.stderr.readline():
+        assert started[0].process.poll() is None
+    return started
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
+def test_a_node_that_goes_away_is_named(program, number):
+    started = in_the_all_reduce(Cluster(program, 4, "--budget", 20), 2)
+    started.pop(2).process.send_signal(number)
+    results = finish(started)
+    expect_culprits(results, {2: None})
+    assert all("node_lost" in result["detail"] for result in results)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_node_0_going_away(program, number):
+    started = in_the_all_reduce(Cluster(program, 3, "--budget", 20), 0)
+    started.pop(0).process.send_signal(number)
+    for result in finish(started):
+        result.expect("network", "master_lost", "127.0.0.1")
+        assert result["checks"]["memory"] == "pass" and result["checks"]["alltoall"] == "not_run"
+
+
+@pytest.mark.parametrize("short", [0, 1])
+def test_group_steps_fit_the_shortest_budget_and_blame_nobody(program, short):
+    cluster = Cluster(program, 3, "--only", "alltoall")
+    slow = {2: "pause:ncclGroupEnd=500"}
+    for result in cluster.run(slow, arguments={short: ["--budget", 4]}):
+        result.expect("incomplete", "budget_exceeded", f"node {short} (", "alltoall")
+        assert result.seconds < 4 + SLACK_S and result["checks"]["alltoall"] == "not_run"
+
+
+def test_a_node_that_runs_out_in_its_local_checks_is_not_blamed(program):
+    late = {"faults": {1: "pause:cuMemsetD32Async=500"}, "arguments": {1: ["--budget", 3]}}
+    for result in Cluster(program, 3).run(**late):
+        result.expect("incomplete", "budget_exceeded")
+        assert {finding["reason"] for finding in result["findings"]} == {"budget_exceeded"}
+    statuses = [result["status"] for result in Cluster(program, 3, "--min-nodes", 2).run(**late)]
+    assert statuses == ["warn", "incomplete", "warn"]
+
+
+def test_min_nodes_leaves_the_culprit_and_the_absent_out(tmp_path):
+    cluster = Cluster(SIM, 5, "--min-nodes", 3, "--join-timeout", 2)
+    results = finish(
+        cluster.start(
+            node,
+            "--healthy-out",
+            tmp_path / f"hosts{node}",
+            faults="corrupt:nccl" if node == 0 else "",
+            prefix=[*unshare("--uts"), "sh", "-c", f'hostname n{node} && exec "$@"', "-"],
+        )
+        for node in (0, 1, 2, 4)
+    )
+    results[0].expect("fault", "wrong_result")
+    for result in results[1:]:
+        assert (result["status"], result["healthy_nodes"]) == ("warn", 3)
+        assert {result["checks"][check] for check in ACROSS} == {"pass"}
+        assert {(f["reason"], f["node"]) for f in result["findings"]} >= {
+            ("wrong_result", 0),
+            ("peer_missing", 3),
+        }
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["n1\nn2\nn4\n"] * 4
+
+
+def test_too_few_left_for_min_nodes(program):
+    results = Cluster(program, 4, "--min-nodes", 3).run({1: "corrupt:gemm", 2: "corrupt:nccl"})
+    expect_culprits(results, dict.fromkeys([1, 2], ("fault", "wrong_result")))
+
+
+def test_healthy_out_on_a_lone_node(sim, tmp_path):
+    result = sim("--healthy-out", tmp_path / "hosts")
+    assert (tmp_path / "hosts").read_text() == result["host"] + "\n"
+    sim("--healthy-out", tmp_path / "hosts", faults="corrupt:gemm")
+    assert (tmp_path / "hosts").read_text() == ""
+
+
+def rdma_host(root, *states):
+    host = fake_host(root)
+    for number, state in enumerate(states):
+        port = root / f"sys/class/infiniband/mlx5_{number}/ports/1"
+        port.mkdir(parents=True)
+        (port / "state").write_text(state + "\n")
+    return host
+
+
+def test_rdma_ports_that_are_down(sim, tmp_path):
+    host = rdma_host(tmp_path, "4: ACTIVE", "1: DOWN") | {"SIM_RDMA": 1}
+    sim("--expect-rdma", 2, gpus=2, env=host).expect("network", "rdma_down", "1 are active", "mlx5_1:1")
+    assert sim(gpus=2, env=host).expect("pass")["checks"]["nic"] == "skip"
+
+
+def test_nic_goes_through_the_adapters(sim, tmp_path):
+    host = rdma_host(tmp_path, "4: ACTIVE")
+    sim("--expect-rdma", 1, "--report", tmp_path / "r", gpus=2, env=host | {"SIM_RDMA": 1}).expect("pass")
+    used = {step["check"]: step.get("transport") for step in read_report(tmp_path / "r")["steps"]}
+    assert (used["p2p"], used["nic"], used["allreduce"]) == ("P2P", "NET/IB", "P2P")
+    sim("--expect-rdma", 1, gpus=2, env=host).expect("setup", "rdma_fallback", "sockets")
+
+
+def test_sockets_beside_active_rdma_ports_warn(program, tmp_path):
+    host = rdma_host(tmp_path, "4: ACTIVE") | {"NCCL_IB_DISABLE": 1}
+    for result in Cluster(program, 2).run(env={0: host, 1: host}):
+        result.expect("warn", "rdma_fallback", "NCCL_IB_DISABLE")
+    for result in Cluster(program, 2, "--expect-rdma", 1).run(env={0: host, 1: host}):
+        result.expect("setup", "rdma_fallback")
+
+
+@pytest.mark.parametrize(
+    ("variables", "arguments"),
+    [
+        (
+            {"PET_NODE_RANK": "R", "PET_NNODES": "2:2", "PET_MASTER_ADDR": "M", "RANK": 9, "MASTER_PORT": 1},
+            [],
+        ),
+        ({"SLURM_NODEID": "R", "SLURM_STEP_NUM_NODES": 2, "SLURM_STEP_NODELIST": "127.0.0.[1-2,7],x3"}, []),
+        ({"LWS_WORKER_INDEX": "R", "LWS_GROUP_SIZE": "2\r", "LWS_LEADER_ADDRESS": "M"}, []),
+        ({"JOB_COMPLETION_INDEX": "R"}, ["--nodes", 2, "--master", "127.0.0.1"]),
+        (
+            {"OMPI_COMM_WORLD_RANK": "R", "OMPI_COMM_WORLD_SIZE": 2, "SLURM_NODEID": 5},
+            ["--master", "127.0.0.1"],
+        ),
+    ],
+)
+def test_launchers(variables, arguments):
+    """Both nodes use the default port, in a network namespace of their own."""
+    exports = " ".join(
+        f"{k}='{v}'".replace("'R'", "$r").replace("'M'", "127.0.0.1") for k, v in variables.items()
+    )
+    script = f'ip link set lo up; r=0; env {exports} "$@" >/dev/null & r=1; env {exports} "$@" && wait $!'
+    result = run(SIM, "--cluster", *arguments, prefix=[*unshare("--net"), "sh", "-c", script, "-"])
+    assert (result.expect("pass")["node"], result["nodes"]) == (1, 2)
+
+
+def test_launchers_are_ignored_without_the_option(sim):
+    assert sim(env={"PET_NNODES": 4, "PET_NODE_RANK": 1}).expect("pass")["nodes"] == 1
+    sim("--cluster", env={"PET_NNODES": "2:4"}).expect("usage", "bad_usage", "PET_NNODES", "2:4")
+
+
+def test_128_nodes_agree_within_the_lines_size():
+    cluster = Cluster(SIM, 128, "-q", "--budget", "5m")
+    results = cluster.run(dict.fromkeys(range(64, 128, 2), "corrupt:gemm") | {9: "speed:nccl=70"})
+    for result in results:
+        faulty = result["node"] >= 64 and result["node"] % 2 == 0
+        assert result["status"] == ("fault" if faulty else "slow" if result["node"] == 9 else "peer")
+        assert result["healthy_nodes"] == 95 and len(result["findings"]) + result["findings_omitted"] == 34

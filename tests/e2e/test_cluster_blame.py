@@ -1,0 +1,114 @@
+"""Faults are planted inside the collectives, so every rank sees the same and only retests can place them."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import SIM
+
+from cluster import Cluster, expect_culprits
+
+VERDICTS = {
+    "corrupt:nccl": ("fault", "wrong_result"),
+    "stall:nccl": ("hang", "call_stuck"),
+    "speed:nccl=70": ("slow", "allreduce_slow"),
+}
+LINK_FAULTS = ["corrupt:link_to_node{}", "stall:link_to_node{}", "speed:link_to_node{}=70"]
+CHECKS = ["nccl", "allreduce", "allgather", "alltoall", "multi_allreduce", "overlap"]
+
+
+def draw(seed):
+    """The number of nodes, the faults by node, and the verdicts that they call for."""
+    chance = random.Random(seed)
+    nodes = chance.randint(3, 16)
+    if seed % 4 == 0:
+        fault = chance.choice(LINK_FAULTS)
+        near = chance.randrange(nodes)
+        # A slow link shows only between neighbours, which are the pairs that are always timed.
+        far = (near + (1 if "speed" in fault else chance.randrange(1, nodes))) % nodes
+        return nodes, {near: fault.format(far)}, dict.fromkeys([near, far], ("network", "link_bad"))
+    culprits = chance.sample(range(nodes), chance.randint(1, 2))
+    if seed % 4 == 1 and 0 not in culprits:
+        culprits[0] = 0
+    faults = {node: chance.choice(list(VERDICTS)) for node in culprits}
+    return nodes, faults, {node: VERDICTS[fault] for node, fault in faults.items()}
+
+
+def run_case(seed):
+    nodes, faults, verdicts = draw(seed)
+    results = Cluster(SIM, nodes, "-q", "--only", "comm", "--budget", 36).run(faults)
+    try:
+        if nodes - len(faults) >= 2:
+            expect_culprits(results, verdicts)
+        else:
+            assert all(
+                r["status"] in ("pass", "warn", "peer", "suspect") for r in results if r["node"] not in faults
+            )
+            assert set(faults.values()) == {"speed:nccl=70"} or all(r["exit"] != 0 for r in results)
+    except AssertionError as error:
+        return f"seed {seed}, {nodes} nodes, {faults}: {error}"
+
+
+@pytest.mark.parametrize("first_seed", range(0, 200, 50))
+def test_sweep(first_seed):
+    with ThreadPoolExecutor(8) as pool:
+        assert list(filter(None, pool.map(run_case, range(first_seed, first_seed + 50)))) == []
+
+
+@pytest.mark.parametrize("fault", VERDICTS)
+def test_two_of_four_nodes(program, fault):
+    results = Cluster(program, 4, "--only", "comm", "--budget", 25).run({0: fault, 2: fault})
+    expect_culprits(results, dict.fromkeys([0, 2], VERDICTS[fault]))
+
+
+def test_a_node_15_percent_slow_is_named_in_a_warning(program):
+    for result in Cluster(program, 5).run({3: "speed:nccl=85"}):
+        result.expect("warn", "allreduce_slow", "85%")
+        assert [finding["node"] for finding in result["findings"]] == [3]
+        assert (result["slowest"][0]["node"], round(result["slowest"][0]["ratio"], 2)) == (3, 0.85)
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"), [("corrupt:adapter", "wrong_result"), ("speed:adapter=50", "allreduce_slow")]
+)
+def test_the_gpu_within_the_node_is_named(program, fault, reason):
+    """The last GPU of a node is the one whose adapter the simulated ring leaves through."""
+    results = Cluster(program, 3, gpus=3).run({1: f"{fault}@2"})
+    assert results[1]["reason"] == reason
+    assert all((result.blamed("node"), result.blamed("gpu")) == ({1}, {2}) for result in results)
+
+
+def test_two_nodes_cannot_tell(program):
+    for result in Cluster(program, 2).run({1: "corrupt:nccl"}):
+        result.expect("suspect", "unattributed", "node 0 (", "node 1 (")
+
+
+@pytest.mark.parametrize("strike", range(1, 240, 7))
+def test_a_fault_that_strikes_once_never_ends_in_a_pass(tmp_path, strike):
+    """From the first collective to the timed pairings."""
+    env = {2: {"SIM_STRIKES_FILE": tmp_path / "strikes"}}
+    results = Cluster(SIM, 4, "--only", "comm").run({2: f"corrupt:nccl={strike}"}, env=env)
+    assert (tmp_path / "strikes").stat().st_size >= strike
+    assert results[2]["status"] == "suspect"
+    assert {result["status"] for result in results} <= {"suspect", "peer"}
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_one_flipped_bit_in_each_collective_is_placed(program, check):
+    cluster = Cluster(program, 3, "--only", check)
+    expect_culprits(cluster.run(arguments={1: ["--inject", check]}), {1: ("fault", "wrong_result")})
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict"), [("hang", ("hang", "call_stuck")), ("crash", ("fault", "worker_died"))]
+)
+def test_own_evidence_places_a_fault_even_between_two(program, kind, verdict):
+    cluster = Cluster(program, 2, "--budget", 20)
+    expect_culprits(cluster.run(arguments={1: ["--inject", f"allreduce:{kind}"]}), {1: verdict})
+
+
+def test_a_floor_that_the_whole_cluster_misses(program):
+    for result in Cluster(program, 3, "--min", "alltoall_busbw_gbps=400").run():
+        result.expect("suspect", "unattributed", "no node stands out")
+    results = Cluster(program, 3, "--min", "alltoall_busbw_gbps=300").run({1: "speed:nccl=50"})
+    expect_culprits(results, {1: ("slow", "alltoall_slow")})

@@ -1,0 +1,101 @@
+#include "tests/sim/linked/fabric.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const double bus_gbps = 370;
+
+bool fabric_share(const struct star *star, const void *own, size_t bytes, void *all)
+{
+    return star_gather(star, own, bytes, all) && star_scatter(star, all, 0, star->size * bytes, all);
+}
+
+/* A fault with a count strikes in that many operations of the whole run. A file holds the count, since
+ * workers are replaced. */
+static bool strikes(const char *kind, const char *what)
+{
+    const char *path = getenv("SIM_STRIKES_FILE");
+    if (sim_fault(kind, what) == 0 || path == NULL)
+        return sim_fault(kind, what) != 0;
+    const int fd = open(path, O_WRONLY | O_CREAT | O_APPEND, 0600);
+    const off_t nth = write(fd, "x", 1) == 1 ? lseek(fd, 0, SEEK_CUR) : 0;
+    close(fd);
+    return nth == sim_fault(kind, what);
+}
+
+void fabric_suffer(struct condition *condition, const char *what)
+{
+    condition->corrupt |= strikes("corrupt", what);
+    condition->stall |= strikes("stall", what);
+    condition->speed *= sim_speed(what);
+}
+
+void fabric_suffer_link(struct condition *condition, const struct ncclComm *comm, uint32_t peer)
+{
+    const struct member *self = &comm->members[comm->star.rank];
+    const struct member *other = &comm->members[peer];
+    char link[32];
+    if (other->node == self->node)
+        snprintf(link, sizeof link, "link_to_gpu%d", other->gpu);
+    else
+        snprintf(link, sizeof link, "link_to_node%d", other->node);
+    fabric_suffer(condition, link);
+    if (other->node != self->node)
+        fabric_suffer(condition, "adapter");
+}
+
+struct condition fabric_on_ring(const struct ncclComm *comm)
+{
+    const uint32_t size = comm->star.size;
+    struct condition condition = {.speed = 1};
+    if (size > 1) {
+        fabric_suffer(&condition, "nccl");
+        fabric_suffer_link(&condition, comm, (comm->star.rank + 1) % size);
+    }
+    if (size > 2)
+        fabric_suffer_link(&condition, comm, (comm->star.rank + size - 1) % size);
+    return condition;
+}
+
+bool fabric_carry_on(struct ncclComm *comm, bool connected)
+{
+    if (!connected) {
+        comm->trouble = ncclRemoteError;
+        sim.stream_stuck = true;
+        star_close(&comm->star);
+    }
+    return !sim.stream_stuck;
+}
+
+bool fabric_agree(struct ncclComm *comm, struct condition own, double bus_bytes)
+{
+    if (sim.stream_stuck)
+        return false;
+    struct condition *all = calloc(comm->star.size, sizeof own);
+    bool connected = star_gather(&comm->star, &own, sizeof own, all);
+    for (uint32_t i = 1; i < comm->star.size; i++) {
+        all->speed = all[i].speed < all->speed ? all[i].speed : all->speed;
+        all->stall |= all[i].stall;
+    }
+    connected = connected && star_scatter(&comm->star, all, 0, sizeof own, all);
+    sim.stream_stuck |= all->stall;
+    sim.clock_ns += connected ? bus_bytes / (bus_gbps * all->speed) : 0;
+    free(all);
+    return fabric_carry_on(comm, connected);
+}
+
+bool fabric_contribute(struct ncclComm *comm, struct condition condition, const void *data, size_t bytes,
+                       char *all)
+{
+    char *copy = malloc(bytes);
+    memcpy(copy, data, bytes);
+    if (condition.corrupt)
+        copy[bytes - 1] =
+            (char)(copy[bytes - 1] + 0x41); /* unlike a flip, two of these cannot cancel in a sum */
+    const bool connected = star_gather(&comm->star, copy, bytes, all);
+    free(copy);
+    return fabric_carry_on(comm, connected);
+}

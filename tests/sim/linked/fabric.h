@@ -1,0 +1,42 @@
+/* What lies under the NCCL stand-in's operations. The data really travels, by way of rank 0. As on real
+ * hardware, one rank's fault shows on all of them alike: the same wrong sum, stuck stream or low speed. */
+#pragma once
+
+#include "tests/sim/linked/star.h"
+#include "tests/sim/sim.h"
+
+struct member {
+    int32_t node;
+    int32_t gpu;
+};
+
+struct ncclComm {
+    struct star star;
+    struct member *members;
+    ncclResult_t trouble;
+};
+
+/* What one rank brings to an operation, and then what all of them suffer. */
+struct condition {
+    double speed;
+    bool corrupt;
+    bool stall;
+};
+
+/* Every rank gets every rank's `bytes`. */
+bool fabric_share(const struct star *star, const void *own, size_t bytes, void *all);
+
+/* These add the faults that are planted on this rank, on its link to a peer, or on both its ring's links. */
+void fabric_suffer(struct condition *condition, const char *what);
+void fabric_suffer_link(struct condition *condition, const struct ncclComm *comm, uint32_t peer);
+struct condition fabric_on_ring(const struct ncclComm *comm);
+
+/* The following return false once the stream is stuck. */
+bool fabric_carry_on(struct ncclComm *comm, bool connected);
+
+/* Shares the worst of the ranks' conditions, and advances the clock. */
+bool fabric_agree(struct ncclComm *comm, struct condition own, double bus_bytes);
+
+/* Rank 0 gets what every rank sends. */
+bool fabric_contribute(struct ncclComm *comm, struct condition condition, const void *data, size_t bytes,
+                       char *all);
