@@ -50,6 +50,7 @@ run_gpu_tests() {
 
 run_benchmark() {
     cd "${root:?}" || exit
+    install_debian /usr/bin/time:time
     (build_targets bench)
     install_python_tools
     build/venv/bin/python -m pytest tests/bench

@@ -11,8 +11,9 @@
     X(RECORD, record) \
     X(SURVEY, survey) \
     X(GROUP, group) \
-    X(WELCOME, welcome) X(RANK, rank_summary) X(STAGE, stage) X(FINDING, finding) X(ORDER, order) \
-        X(NEWS, news) X(BEAT, beat) X(HOSTS, hosts) X(CONCLUSION, conclusion)
+    X(WELCOME, welcome) \
+    X(RANK, rank_summary) X(STAGE, stage) X(FINDING, finding) X(ORDER, order) X(NEWS, news) X(BEAT, beat) \
+        X(HOSTS, hosts) X(CONCLUSION, conclusion)
 
 enum frame_type {
     FRAME_NONE,

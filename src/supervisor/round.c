@@ -6,6 +6,8 @@
 /* When one rank breaks off, the others would wait for it for ever. They get this long to report first. */
 enum { GRACE_MS = 200 };
 
+enum { RANKS_PER_MS = 512 };
+
 struct tally_of_ranks {
     uint32_t unanswered;
     uint32_t waiting_in_vain;
@@ -107,8 +109,14 @@ bool round_run(struct run *run, struct ledger *ledger, const struct ranks *ranks
         }
         if (next == ADVANCE_DONE)
             return true;
+        /* A look at all ranks for each answer would cost the square of their number. */
+        const int64_t gather_until_ms =
+            MIN(clock_ms() + (ledger->entry_count - ledger->trials[first].first) / RANKS_PER_MS,
+                run->work_deadline_ms);
         if (next == ADVANCE_WAIT)
             run_wait(run, run->work_deadline_ms);
+        while (clock_ms() < gather_until_ms)
+            run_wait(run, gather_until_ms);
     }
     cut_short(run, ledger, ranks, first);
     return false;

@@ -14,10 +14,10 @@ from cluster import Cluster
 SIZES = [64, 128, 256, 512, 1024]
 
 
-def measure(nodes):
+def measure(nodes, peak):
     """Node 0 has no GPU here, so that its workers are not part of the figures."""
     cluster = Cluster(SIM, nodes, "-q", "--budget", "5m", gpus=0)
-    leader = cluster.start(0).process
+    leader = cluster.start(0, prefix=["time", "--quiet", "--format=%M", f"--output={peak}"]).process
     wait_until(cluster.is_listening, "node 0")
     began = time.monotonic()
     subprocess.run([ROOT / "build/bench/clients", *map(str, cluster.arguments)], check=True)
@@ -25,14 +25,17 @@ def measure(nodes):
     usage = os.wait4(leader.pid, 0)[2]
     leader.returncode = line["exit"]
     assert line["healthy_nodes"] == nodes - 1
-    return time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return time.monotonic() - began, usage.ru_utime + usage.ru_stime, int(peak.read_text()) / 1024
 
 
-def test_node_0_grows_no_faster_than_the_cluster(capsys):
+def test_node_0_grows_no_faster_than_the_cluster(capsys, tmp_path):
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))
     figures = {
-        n: [statistics.median(f) for f in zip(*[measure(n) for _ in range(5)], strict=True)] for n in SIZES
+        n: [
+            statistics.median(f) for f in zip(*[measure(n, tmp_path / "peak") for _ in range(5)], strict=True)
+        ]
+        for n in SIZES
     }
     with capsys.disabled():
         print("\nnodes  wall s   CPU s  peak MiB   (node 0, median of 5)")
