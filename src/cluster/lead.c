@@ -13,9 +13,8 @@
 
 enum {
     HELLO_LIMIT_MS = 5000,
-    EVENTS_AT_ONCE = 256, /* these three keep a flood from holding up the loop */
+    EVENTS_AT_ONCE = 256, /* these two keep a flood from holding up the loop */
     ACCEPTS_AT_ONCE = 64,
-    FRAMES_AT_ONCE = 128,
     FINDINGS_PER_NODE = 32,
     OTHER_DESCRIPTORS = 2 * RANK_LIMIT + 32,
     LISTENER_TAG = NODE_LIMIT, /* an event's tag is a node, or this, or a stranger's place after it */
@@ -213,7 +212,7 @@ static void serve_peer(struct lead *lead, uint32_t node)
 {
     struct peer *peer = &lead->peers[node];
     struct frame frame;
-    for (uint32_t i = 0; i < FRAMES_AT_ONCE && link_receive(&peer->link, &frame); i++) {
+    for (uint32_t i = 0; (i == 0 || link_has_frame(&peer->link)) && link_receive(&peer->link, &frame); i++) {
         peer->silent_beats = 0;
         peer->link.broken |= !take_frame(lead, node, &frame);
     }

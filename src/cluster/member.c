@@ -117,7 +117,7 @@ static void tell_ranks(struct run *run, const struct verdict *verdict)
 {
     for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
         const struct rank_summary summary = verdict_summarize_rank(run, verdict, rank);
-        link_send(&run->member.link, FRAME_RANK, &summary);
+        link_queue(&run->member.link, FRAME_RANK, &summary);
     }
 }
 
@@ -229,13 +229,13 @@ static uint64_t tell_news(struct run *run)
         struct news news = {.rank = rank};
         if (sight.group_id != NULL && !(member->id_told & bit)) {
             memcpy(news.group_id, sight.group_id, GROUP_ID_BYTES);
-            link_send(&member->link, FRAME_NEWS, &news);
+            link_queue(&member->link, FRAME_NEWS, &news);
             member->id_told |= bit;
         }
         if (sight.record != NULL) {
             news.is_record = true;
             news.record = *sight.record;
-            link_send(&member->link, FRAME_NEWS, &news);
+            link_queue(&member->link, FRAME_NEWS, &news);
             member->ordered &= ~bit;
         }
         waiting |= sight.waits_in_vain ? bit : 0;
@@ -265,7 +265,7 @@ static void talk(struct run *run)
 {
     struct member *member = &run->member;
     struct frame frame;
-    for (uint32_t i = 0; i < FRAMES_AT_ONCE && link_receive(&member->link, &frame); i++) {
+    for (uint32_t i = 0; (i < FRAMES_AT_ONCE || link_has_frame(&member->link)) && link_receive(&member->link, &frame); i++) {
         member->silent_beats = 0;
         member->link.broken |= !take_frame(run, &frame);
     }

@@ -22,7 +22,7 @@ static const uint32_t payload_bytes[] = {
 #undef X
 };
 
-void link_send(struct link *link, enum frame_type type, const void *payload)
+void link_queue(struct link *link, enum frame_type type, const void *payload)
 {
     if (link->broken)
         return;
@@ -30,6 +30,11 @@ void link_send(struct link *link, enum frame_type type, const void *payload)
     buffer_add(&link->out, &header, sizeof header);
     buffer_add(&link->out, payload, header.size);
     link->broken |= link->out.failed || link->out.size > BACKLOG_LIMIT;
+}
+
+void link_send(struct link *link, enum frame_type type, const void *payload)
+{
+    link_queue(link, type, payload);
     link_flush(link);
 }
 
@@ -46,12 +51,11 @@ void link_flush(struct link *link)
     }
 }
 
-/* Never reads past `size`, so that poll still reports the frames behind this one. */
 static bool fill(struct link *link, size_t size)
 {
     while (link->in.size < size && !link->broken) {
-        char bytes[4096];
-        const ssize_t got = recv(link->fd, bytes, MIN(sizeof bytes, size - link->in.size), 0);
+        char bytes[8192];
+        const ssize_t got = recv(link->fd, bytes, sizeof bytes, 0);
         if (got > 0)
             buffer_add(&link->in, bytes, (size_t)got);
         else if (got < 0 && errno == EAGAIN)
@@ -100,9 +104,18 @@ bool link_receive(struct link *link, struct frame *frame)
         return false;
     frame->type = (enum frame_type)header.type;
     memcpy(&frame->as, link->in.data + sizeof header, header.size);
-    link->in.size = 0;
+    buffer_drop_front(&link->in, sizeof header + header.size);
     link->broken = !accept_payload(frame);
     return !link->broken;
+}
+
+bool link_has_frame(const struct link *link)
+{
+    struct header header;
+    if (link->in.size < sizeof header)
+        return false;
+    memcpy(&header, link->in.data, sizeof header);
+    return link->in.size - sizeof header >= header.size;
 }
 
 void link_close(struct link *link)

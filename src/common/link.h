@@ -40,9 +40,15 @@ struct link {
 
 /* Queues a frame and sends what the socket takes. A blocking socket takes it all. */
 void link_send(struct link *link, enum frame_type type, const void *payload);
+
+/* The two halves of that, for frames that may as well travel together. */
+void link_queue(struct link *link, enum frame_type type, const void *payload);
 void link_flush(struct link *link);
 
 /* Reads until a whole, valid frame is there. False when a non-blocking socket has no more, or `broken`. */
 bool link_receive(struct link *link, struct frame *frame);
+
+/* Whether a whole frame has been read ahead. poll cannot know, so take those before waiting. */
+bool link_has_frame(const struct link *link);
 
 void link_close(struct link *link);

@@ -40,7 +40,7 @@ def test_node_0_grows_no_faster_than_the_cluster(capsys, tmp_path):
     with capsys.disabled():
         print("\nnodes  wall s   CPU s  peak MiB   (node 0, median of 5)")
         for nodes, (wall, cpu, memory) in figures.items():
-            print(f"{nodes:5} {wall:7.2f} {cpu:7.2f} {memory:9.1f}")
+            print(f"{nodes:5} {wall:7.3f} {cpu:7.3f} {memory:9.1f}")
     growth = SIZES[-1] / SIZES[0]
     noise = 1.25  # between repeats of one size on a shared machine
     assert all(
