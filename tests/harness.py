@@ -17,6 +17,7 @@ EXIT_CODES = {
     "pass": 0, "warn": 0, "error": 1, "usage": 2, "setup": 10, "busy": 11, "fault": 12, "reboot": 13,
     "slow": 14, "hang": 15, "network": 16, "peer": 17, "suspect": 18, "incomplete": 19,
 }  # fmt: skip
+COMMAND_CODES = {"command_not_runnable": 126, "command_not_found": 127}
 STATES = {"pass", "warn", "fail", "skip", "not_run"}
 
 _started = []
@@ -49,7 +50,10 @@ def parse_line(stdout, exit_code):
     assert line["selftest"] == 1
     assert f'"status":"{line["status"]}","reason":"{line["reason"]}"'.encode() in stdout[:80]
     assert line["exit"] == exit_code
-    assert exit_code > 128 if line["status"] == "interrupted" else exit_code == EXIT_CODES[line["status"]]
+    if line["status"] == "interrupted":
+        assert exit_code > 128
+    else:
+        assert exit_code == COMMAND_CODES.get(line["reason"], EXIT_CODES[line["status"]])
     assert set(line["checks"].values()) <= STATES
     if line["status"] == "pass":
         assert set(line["checks"].values()) <= {"pass", "skip"} and line["findings"] == []

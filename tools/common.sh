@@ -31,7 +31,7 @@ fetch_debian() {
     [ -z "$sum" ] || trust=trusted=yes
     rm -rf "$work"
     mkdir -p "$work/lists/partial" "$work/cache/archives/partial" "$work/none"
-    echo "deb [arch=amd64 $trust] $mirror trixie contrib non-free" >"$work/sources.list"
+    echo "deb [arch=amd64 $trust] $mirror trixie main contrib non-free" >"$work/sources.list"
     local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o "Dir::Etc::SourceParts=$work/none"
         -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
     (cd "$work" && "${apt[@]}" update && "${apt[@]}" download "$package") >&2 || die "cannot fetch $package"

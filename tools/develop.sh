@@ -36,6 +36,7 @@ run_tests() {
     install_python_tools
     # A real driver library, which the tests load with no kernel module behind it.
     [ -d build/driver ] || (fetch_debian libcuda1 "$PWD/build/driver") || say "one test will be skipped for that"
+    [ -d build/promtool ] || (fetch_debian promtool "$PWD/build/promtool") || say "one test will be skipped for that"
     build/venv/bin/python -m pytest "$@"
 }
 

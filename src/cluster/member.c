@@ -265,7 +265,8 @@ static void talk(struct run *run)
 {
     struct member *member = &run->member;
     struct frame frame;
-    for (uint32_t i = 0; (i < FRAMES_AT_ONCE || link_has_frame(&member->link)) && link_receive(&member->link, &frame); i++) {
+    for (uint32_t i = 0;
+         (i < FRAMES_AT_ONCE || link_has_frame(&member->link)) && link_receive(&member->link, &frame); i++) {
         member->silent_beats = 0;
         member->link.broken |= !take_frame(run, &frame);
     }

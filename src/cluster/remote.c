@@ -26,8 +26,10 @@ static void start(struct run *run, const struct job *job, const uint8_t *group_i
     peer->mailboxes[order.job.rank].answered = peer->mailboxes[order.job.rank].has_group_id = false;
     peer->waiting_in_vain &= ~(UINT64_C(1) << order.job.rank);
     link_queue(&peer->link, FRAME_ORDER, &order);
-    /* A node's ranks start together, but for a group's first, and for a trial that takes only one of each node. */
-    const bool more_follow = job->position > 0 && job->size > 2 && peer->stage.sound_ranks >> order.job.rank > 1;
+    /* A node's ranks start together, but for a group's first, and for a trial that takes only one of each
+     * node. */
+    const bool more_follow =
+        job->position > 0 && job->size > 2 && peer->stage.sound_ranks >> order.job.rank > 1;
     if (!more_follow)
         link_flush(&peer->link);
 }

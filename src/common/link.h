@@ -12,8 +12,10 @@
     X(SURVEY, survey) \
     X(GROUP, group) \
     X(WELCOME, welcome) \
-    X(RANK, rank_summary) X(STAGE, stage) X(FINDING, finding) X(ORDER, order) X(NEWS, news) X(BEAT, beat) \
-        X(HOSTS, hosts) X(CONCLUSION, conclusion)
+    X(RANK, rank_summary) \
+    X(STAGE, stage) \
+    X(FINDING, finding) X(ORDER, order) X(NEWS, news) X(BEAT, beat) X(HOSTS, hosts) \
+        X(CONCLUSION, conclusion)
 
 enum frame_type {
     FRAME_NONE,

@@ -28,6 +28,8 @@
     X(SKIPPED, "skipped", PASS, "") \
     X(INTERRUPTED, "interrupted", INTERRUPTED, "run it again") \
     X(BAD_USAGE, "bad_usage", USAGE, "correct the option; see selftest --help") \
+    X(COMMAND_NOT_FOUND, "command_not_found", USAGE, "correct the command after --, or PATH") \
+    X(COMMAND_NOT_RUNNABLE, "command_not_runnable", USAGE, "check the mode of the command after --") \
     X(INTERNAL_ERROR, "internal_error", ERROR, "check the limits on processes, files and memory") \
     X(REPORT_FAILED, "report_failed", ERROR, "check the file system that holds the report") \
     X(NO_GLIBC, "no_glibc", SETUP, "use an image with a newer glibc, or build on an older one") \
@@ -117,3 +119,6 @@ struct reason_info {
 
 extern const struct status_info statuses[STATUS_COUNT];
 extern const struct reason_info reasons[REASON_COUNT];
+
+/* Its status's, but for a command that cannot be run, which gets a shell's. */
+int32_t reason_exit_code(enum reason reason);

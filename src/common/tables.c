@@ -16,3 +16,10 @@ const struct check_info checks[CHECK_COUNT] = {CHECKS(X)};
 #define X(id, name, check, kind, label, unit) {name, CHECK_##check, KIND_##kind, label, unit},
 const struct metric_info metrics[METRIC_COUNT] = {METRICS(X)};
 #undef X
+
+int32_t reason_exit_code(enum reason reason)
+{
+    if (reason == REASON_COMMAND_NOT_FOUND || reason == REASON_COMMAND_NOT_RUNNABLE)
+        return reason == REASON_COMMAND_NOT_FOUND ? 127 : 126;
+    return statuses[reasons[reason].status].exit_code;
+}

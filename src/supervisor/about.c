@@ -6,12 +6,15 @@
 
 static void print_help(void)
 {
-    puts("Usage: selftest [OPTION]...\n"
-         "Tests this node's GPUs within a time budget. Prints one JSON line on stdout and rows on stderr.\n");
+    puts("Usage: selftest [OPTION]... [-- COMMAND [ARG]...]\n"
+         "Tests this node's GPUs within a time budget. Prints one JSON line on stdout and rows on stderr.\n"
+         "With a COMMAND the line goes to stderr too, and on exit code 0 the command replaces selftest.\n");
     options_print();
     puts("\nOptions other than --inject and --rehearse have twins such as SELFTEST_BUDGET; the flag wins.\n\n"
          "Exit codes:");
     for (int32_t code = 0; code <= statuses[STATUS_INTERRUPTED].exit_code; code++) {
+        if (code == reason_exit_code(REASON_COMMAND_NOT_RUNNABLE))
+            puts("  126    usage: the command cannot be run\n  127    usage: the command cannot be found");
         for (enum status status = STATUS_COUNT; status-- > 0;) {
             if (statuses[status].exit_code == code)
                 printf("  %3d%-3s %s\n", code, status == STATUS_INTERRUPTED ? "+n" : "",

@@ -53,9 +53,9 @@ static void cancel(struct run *run, int32_t rank, bool hung)
 
 const struct ranks crew_ranks = {start, look, cancel};
 
-static bool any_left(const struct run *run)
+bool crew_any_left(const struct run *run)
 {
-    for (uint32_t rank = 0; rank < RANK_LIMIT; rank++) {
+    for (uint32_t rank = 0; rank < WORKER_COUNT; rank++) {
         if (run->workers[rank].pid != 0)
             return true;
     }
@@ -70,7 +70,7 @@ void crew_dismiss(struct run *run)
         worker_cancel(&run->workers[rank], false);
         worker_kill(&run->workers[rank]);
     }
-    while (any_left(run)) {
+    while (crew_any_left(run)) {
         const int64_t limit_ms = run->stop_signal != 0 ? INTERRUPTED_REAP_LIMIT_MS : REAP_LIMIT_MS;
         const int64_t until_ms = MIN(run->deadline_ms, killed_ms + limit_ms);
         if (clock_ms() >= until_ms)

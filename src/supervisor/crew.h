@@ -8,3 +8,5 @@ extern const struct ranks crew_ranks;
 /* Kills every worker and waits for them, while the budget allows. Killing skips the libraries' slow
  * tear-down; the driver frees everything either way. */
 void crew_dismiss(struct run *run);
+
+bool crew_any_left(const struct run *run);

@@ -12,14 +12,14 @@ enum {
 
 /* Shares of the budget that leave room, after a hang, for the three retests that can be needed to place it.
  */
-static struct patience patience_for(const struct options *options, int64_t budget_ms,
+static struct patience patience_for(const struct options *options, int64_t budget_ms, int64_t left_ms,
                                     const struct trial *trial)
 {
     int64_t start_ms = budget_ms / (trial->purpose > PURPOSE_CONFIRM ? 6 : 3);
     /* On a lone node nothing else can run until the driver has started, so it may take nearly all the time.
      */
     if (trial->purpose == PURPOSE_SURVEY && options->nodes == 1)
-        start_ms = budget_ms * 8 / 10 - 500;
+        start_ms = left_ms - budget_ms / 10 - 500;
     return (struct patience){
         .start_ms = (uint32_t)CLAMP(start_ms, LEAST_PATIENCE_MS, MOST_START_PATIENCE_MS),
         .work_ms = (uint32_t)CLAMP(budget_ms / 10, LEAST_PATIENCE_MS, MOST_WORK_PATIENCE_MS),
@@ -33,7 +33,7 @@ struct job job_new(const struct options *options, int64_t budget_ms, int64_t lef
     const bool second_look = trial->purpose == PURPOSE_CONFIRM || trial->purpose == PURPOSE_RETEST;
     /* Rehearsing ranks take turns on one GPU, which makes repetitions slow and their times meaningless. */
     const bool least = options->rehearse > 0 || (left_ms < HURRY_BELOW_MS && !second_look);
-    const struct patience patience = patience_for(options, budget_ms, trial);
+    const struct patience patience = patience_for(options, budget_ms, left_ms, trial);
     /* Each local check that is left gets a share, and the group checks one together. */
     const int64_t share_ms = MAX(left_ms, 0) / (CHECK_MEMORY + 2 - MIN(trial->check, CHECK_MEMORY));
     return (struct job){

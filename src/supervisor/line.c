@@ -53,6 +53,8 @@ void line_add_summary(struct buffer *out, const struct run *run, const struct ve
     add_identity(out, run);
     json_integer(out, "elapsed_ms", clock_ms() - run->started_ms);
     json_integer(out, "budget_ms", options->budget_ms);
+    if (options->wait || run->waited_ms > 0)
+        json_integer(out, "waited_ms", run->waited_ms);
     if (options->drill_count > 0)
         json_true(out, "drill");
     if (options->rehearse > 0)

@@ -14,10 +14,10 @@ void node_note(struct node *node, enum check check, enum reason reason, const ch
     ledger_add_note(&node->ledger, check, NO_RANK, &record);
 }
 
-bool node_has_reason(const struct node *node, enum reason reason)
+bool node_has_status(const struct node *node, enum status status)
 {
     for (uint32_t i = 0; i < node->ledger.entry_count; i++) {
-        if (node->ledger.entries[i].record.reason == reason)
+        if (reasons[node->ledger.entries[i].record.reason].status == status)
             return true;
     }
     return false;

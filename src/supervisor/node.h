@@ -47,4 +47,4 @@ struct lag node_lag(const struct node *node, uint32_t rank, enum check check);
 PRINTF_LIKE(4, 5)
 void node_note(struct node *node, enum check check, enum reason reason, const char *format, ...);
 
-bool node_has_reason(const struct node *node, enum reason reason);
+bool node_has_status(const struct node *node, enum status status);

@@ -221,6 +221,11 @@ bool option_report(struct options *options, const char *text)
     return parse_path(options, text, options->report);
 }
 
+bool option_prometheus(struct options *options, const char *text)
+{
+    return parse_path(options, text, options->prometheus);
+}
+
 bool option_inject(struct options *options, const char *text)
 {
     return each_item(options, text, inject_item);

@@ -24,3 +24,4 @@ bool option_job(struct options *options, const char *text);
 bool option_join_timeout(struct options *options, const char *text);
 bool option_min_nodes(struct options *options, const char *text);
 bool option_healthy_out(struct options *options, const char *text);
+bool option_prometheus(struct options *options, const char *text);

@@ -28,6 +28,7 @@ struct option {
 
 static const struct option table[] = {
     {"budget", "hard limit on everything (default 60s): 500ms, 30s, 1.5m", "D", .parse = option_budget},
+    {"wait", "retry what may still be starting, while enough budget is left", SWITCH(wait)},
     {"only", "run only these checks or families; driver always runs", "LIST", .parse = option_only},
     {"skip", "leave these checks or families out", "LIST", .parse = option_skip},
     {"gpus", "test only these, by nvidia-smi index, UUID or PCI address", "LIST", .parse = option_gpus},
@@ -39,6 +40,7 @@ static const struct option table[] = {
     {"strict", "warnings fail", SWITCH(strict)},
     {"tolerate", "these reasons or statuses, or all, only warn", "LIST", .parse = option_tolerate},
     {"report", "write the full JSON report, atomically", "FILE", .parse = option_report},
+    {"prometheus", "write metrics for node_exporter, atomically", "FILE", .parse = option_prometheus},
     {"nodes", "run across this many nodes, at most 4096", "N", .parse = option_nodes},
     {"master", "where node 0 listens (default port 29517)", "HOST[:PORT]", .parse = option_master},
     {"node-rank", "this node's number (default: the master leads and numbers the rest)", "R",
@@ -96,7 +98,7 @@ static const struct option *find(const char *flag)
 
 static bool parse_flags(struct options *options, char *const *arguments, bool given[static COUNT_OF(table)])
 {
-    for (; *arguments != NULL; arguments++) {
+    for (; *arguments != NULL && arguments + 1 != options->command; arguments++) {
         char copy[96];
         const char *equals = strchr(*arguments, '=');
         TEXT_SET(copy, "%.*s", (int)MIN(strcspn(*arguments, "="), sizeof copy), *arguments);
@@ -178,6 +180,11 @@ bool options_parse(struct options *options, char *const *arguments, uint64_t see
     bool given[COUNT_OF(table)] = {false};
     *options = (struct options){
         .budget_ms = DEFAULT_BUDGET_MS, .seed = seed, .port = DEFAULT_PORT, .node_rank = ANY_NODE};
+    /* First, since it decides where even the line for bad usage goes. */
+    for (char *const *at = arguments; *at != NULL && options->command == NULL; at++)
+        options->command = strcmp(*at, "--") == 0 ? at + 1 : NULL;
+    if (options->command != NULL && options->command[0] == NULL)
+        return option_reject(options, "a command must follow --");
     if (!parse_flags(options, arguments, given))
         return false;
     return options->action != ACTION_TEST ||

@@ -29,11 +29,14 @@ struct options {
     uint32_t expect_gpus;
     double minimum[METRIC_COUNT]; /* 0 where there is none */
     bool tolerated[REASON_COUNT];
+    char *const *command; /* what follows `--`, or NULL */
+    bool wait;
     bool shared;
     bool strict;
     bool quiet;
     bool verbose;
     char report[PATH_MAX];
+    char prometheus[PATH_MAX];
     struct drill_option drills[DRILL_LIMIT];
     uint32_t drill_count;
     uint32_t rehearse; /* ranks per GPU, or 0 */

@@ -24,6 +24,21 @@ enum { WRITE_ALARM_MS = 10 };
 static timer_t write_alarm;
 static bool has_write_alarm;
 
+/* As the caller left them. Across exec, a disposition can only be the default or to ignore. */
+static struct {
+    sigset_t mask;
+    sigset_t ignored;
+    struct rlimit files;
+} inherited;
+
+static void set_disposition(int signal_number, void (*handler)(int))
+{
+    struct sigaction old;
+    if (sigaction(signal_number, &(struct sigaction){.sa_handler = handler}, &old) == 0 &&
+        old.sa_handler == SIG_IGN)
+        sigaddset(&inherited.ignored, signal_number);
+}
+
 /* Takes a descriptor's number, and fails every read and write. Works in an empty root. */
 static int open_useless(int flags)
 {
@@ -37,14 +52,13 @@ static void interrupt_write(int signal_number)
 
 static void prepare_write_alarm(void)
 {
-    const struct sigaction interrupt = {.sa_handler = interrupt_write};
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGRTMIN};
     sigset_t set;
     sigemptyset(&set);
     sigaddset(&set, SIGRTMIN);
-    has_write_alarm = sigaction(SIGRTMIN, &interrupt, NULL) == 0 &&
-                      sigprocmask(SIG_UNBLOCK, &set, NULL) == 0 &&
-                      timer_create(CLOCK_MONOTONIC, &event, &write_alarm) == 0;
+    set_disposition(SIGRTMIN, interrupt_write);
+    has_write_alarm =
+        sigprocmask(SIG_UNBLOCK, &set, NULL) == 0 && timer_create(CLOCK_MONOTONIC, &event, &write_alarm) == 0;
 }
 
 int process_prepare(void)
@@ -53,10 +67,12 @@ int process_prepare(void)
         if (fcntl(fd, F_GETFD) < 0)
             open_useless(O_CLOEXEC);
     }
-    signal(SIGCHLD, SIG_DFL); /* ignored, it would throw our children's statuses away */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    signal(SIGTTOU, SIG_IGN); /* a row written from the background must not stop us */
+    sigprocmask(SIG_BLOCK, NULL, &inherited.mask);
+    getrlimit(RLIMIT_NOFILE, &inherited.files);
+    set_disposition(SIGCHLD, SIG_DFL); /* ignored, it would throw our children's statuses away */
+    set_disposition(SIGPIPE, SIG_IGN);
+    set_disposition(SIGXFSZ, SIG_IGN);
+    set_disposition(SIGTTOU, SIG_IGN); /* a row written from the background must not stop us */
     prepare_write_alarm();
 
     struct sigaction hangup;
@@ -69,6 +85,17 @@ int process_prepare(void)
         sigaddset(&taken, SIGHUP);
     sigprocmask(SIG_BLOCK, &taken, NULL);
     return signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+void process_restore(void)
+{
+    const int changed[] = {SIGCHLD, SIGPIPE, SIGXFSZ, SIGTTOU, SIGRTMIN};
+    for (uint32_t i = 0; i < COUNT_OF(changed); i++) {
+        signal(changed[i], SIG_IGN); /* drops one that is pending */
+        signal(changed[i], sigismember(&inherited.ignored, changed[i]) ? SIG_IGN : SIG_DFL);
+    }
+    setrlimit(RLIMIT_NOFILE, &inherited.files);
+    sigprocmask(SIG_SETMASK, &inherited.mask, NULL);
 }
 
 int process_take_signals(int signal_fd)

@@ -10,6 +10,9 @@
  * that is readable when a child has ended or we are asked to stop, or -1. */
 int process_prepare(void);
 
+/* Undoes process_prepare, and any raised limit, for the program that takes our place. */
+void process_restore(void);
+
 /* Drains that descriptor. Returns the signal that asks us to stop, or 0. */
 int process_take_signals(int signal_fd);
 

@@ -19,6 +19,15 @@ static void add_build(struct buffer *out)
     json_close(out, '}');
 }
 
+/* So that a report from before the last boot is not taken for this one's. */
+static void add_moment(struct buffer *out)
+{
+    char boot_id[64];
+    text_read_file("/proc/sys/kernel/random/boot_id", boot_id, sizeof boot_id);
+    json_string(out, "boot_id", text_trim(boot_id));
+    json_integer(out, "time", time(NULL));
+}
+
 /* They change what NCCL does, so they belong beside its figures. */
 static void add_nccl_settings(struct buffer *out)
 {
@@ -187,6 +196,7 @@ void report_render(const struct run *run, const struct verdict *verdict, struct 
     line_add_summary(out, run, verdict);
     add_findings(out, run, verdict);
     json_unsigned(out, "seed", run->options.seed);
+    add_moment(out);
     add_build(out);
     add_nccl_settings(out);
     add_skips(out, verdict);

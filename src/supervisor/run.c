@@ -20,6 +20,18 @@ static uint64_t random_seed(void)
     return seed ^ (uint32_t)clock_ms();
 }
 
+static struct store store_for(const char *option, const char *path)
+{
+    return (struct store){.option = option, .path = path[0] != '\0' ? path : NULL};
+}
+
+/* For killing and reaping. A command cannot start until that is done, so it is given more. */
+static int64_t reserve_ms(const struct options *options)
+{
+    const int64_t least_ms = options->command != NULL ? MIN(options->budget_ms / 2, 500) : 0;
+    return CLAMP(options->budget_ms / 10, least_ms, 10000);
+}
+
 void run_begin(struct run *run, char *const *arguments)
 {
     run->started_ms = clock_ms();
@@ -32,12 +44,13 @@ void run_begin(struct run *run, char *const *arguments)
         node_note(&run->node, CHECK_NONE, REASON_BAD_USAGE, "%s", run->options.error);
         run->options.action = ACTION_TEST;
     }
-    run->stores[STORE_REPORT] = (struct store){.option = "--report", .path = run->options.report};
-    run->stores[STORE_HOSTS] = (struct store){.option = "--healthy-out", .path = run->options.healthy_out};
+    run->stores[STORE_REPORT] = store_for("--report", run->options.report);
+    run->stores[STORE_PROMETHEUS] = store_for("--prometheus", run->options.prometheus);
+    run->stores[STORE_HOSTS] = store_for("--healthy-out", run->options.healthy_out);
+    run->command.path = run->options.command != NULL ? run->options.command[0] : NULL;
     run->node.number = run->options.nodes > 1 ? run->options.node_rank : 0;
-    const int64_t budget_ms = run->options.budget_ms;
-    run->deadline_ms = run->started_ms + budget_ms;
-    run->work_deadline_ms = run->deadline_ms - MIN(budget_ms / 10, 10000);
+    run->deadline_ms = run->started_ms + run->options.budget_ms;
+    run->work_deadline_ms = run->deadline_ms - reserve_ms(&run->options);
 }
 
 void run_wait(struct run *run, int64_t until_ms)

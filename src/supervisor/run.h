@@ -18,7 +18,7 @@ struct series {
 /* The worker after those of the ranks only looks names up. */
 enum { RESOLVER = RANK_LIMIT, WORKER_COUNT };
 
-enum { STORE_REPORT, STORE_HOSTS, STORE_COUNT };
+enum { STORE_REPORT, STORE_PROMETHEUS, STORE_HOSTS, STORE_COUNT };
 
 struct run {
     struct options options;
@@ -37,6 +37,8 @@ struct run {
     struct member member;
     struct lead *lead; /* on node 0 of several */
     struct store stores[STORE_COUNT];
+    struct store command;  /* the search for it */
+    int64_t waited_ms;     /* before the try that counts */
     enum check rows_shown; /* the checks before this one have their rows */
 };
 

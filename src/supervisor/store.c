@@ -78,28 +78,29 @@ static int replace_file(const char *path, const struct buffer *content)
     return error;
 }
 
-static void start(struct store *store, const struct buffer *content)
+void store_start(struct store *store, int (*access)(const char *path, const struct buffer *content),
+                 const struct buffer *content)
 {
-    if (store->path[0] == '\0' || !store_is_done(store))
+    if (store->path == NULL || !store_is_done(store))
         return;
     store->error = ENOMEM;
     if (content != NULL && content->failed)
         return;
     const pid_t pid = process_fork((const int[]){-1, -1, -1}, 3);
     if (pid == 0)
-        _exit(replace_file(store->path, content));
+        _exit(access(store->path, content));
     store->error = pid < 0 ? errno : 0;
     store->pid = MAX(pid, 0);
 }
 
 void store_probe(struct store *store)
 {
-    start(store, NULL);
+    store_start(store, replace_file, NULL);
 }
 
 void store_write(struct store *store, const struct buffer *content)
 {
-    start(store, content);
+    store_start(store, replace_file, content);
 }
 
 bool store_is_done(struct store *store)

@@ -8,10 +8,14 @@
 
 struct store {
     const char *option;
-    const char *path; /* "" if none was asked for */
+    const char *path; /* NULL if none was asked for */
     pid_t pid;        /* while an access is under way */
     int error;        /* of the last one, as errno */
 };
+
+/* Runs `access` on the path in such a child. It returns an errno. */
+void store_start(struct store *store, int (*access)(const char *path, const struct buffer *content),
+                 const struct buffer *content);
 
 /* Starts to find out whether the file could be written, and changes nothing. */
 void store_probe(struct store *store);

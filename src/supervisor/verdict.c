@@ -154,8 +154,9 @@ static void choose_lead(const struct run *run, struct verdict *verdict)
         verdict->lead = (struct finding){REASON_INTERNAL_ERROR, .detail = "the supervisor ran out of memory"};
         verdict->status = STATUS_ERROR;
     }
-    verdict->exit_code =
-        statuses[verdict->status].exit_code + (verdict->status == STATUS_INTERRUPTED ? run->stop_signal : 0);
+    if (statuses[verdict->status].exit_code != 0)
+        verdict->exit_code = reason_exit_code((enum reason)verdict->lead.reason) +
+                             (verdict->status == STATUS_INTERRUPTED ? run->stop_signal : 0);
 }
 
 void verdict_reach(const struct run *run, struct verdict *verdict)

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -116,6 +117,28 @@ def test_one_flipped_bit_in_a_collective_is_caught(check):
     selftest("--rehearse", 2, "--only", check, "--inject", check).expect(
         "suspect", "unattributed", " 1 wrong word"
     )
+
+
+def test_the_guard_hands_pytorch_a_free_gpu(idle_mib):
+    script = """
+import subprocess, torch
+subprocess.run("nvidia-smi -i 0 --query-gpu=memory.used --format=csv,noheader,nounits".split())
+free, total = torch.cuda.mem_get_info()
+print(torch.ones(int(0.97 * total) // 4, device="cuda")[-1].item())
+"""
+    command = [SHIPPED, "--gpus", "0", "--", sys.executable, "-c", script]
+    used_mib, last = subprocess.check_output(command, text=True).split()
+    assert int(used_mib) <= idle_mib and last == "1.0"
+    refused = subprocess.run([SHIPPED, "--inject", "memory", *command[1:]], stdout=subprocess.PIPE)
+    assert (refused.returncode, refused.stdout) == (12, b"")
+
+
+def test_wait_outlasts_a_job_that_is_ending():
+    holder = card.hold_all_but(700)
+    running = Running(SHIPPED, "--gpus", 0, "--wait")
+    assert b"gpu_occupied" in running.process.stderr.readline()
+    holder.stdin.close()
+    assert running.finish().expect("pass")["waited_ms"] > 0
 
 
 def start_and_wait_for_a_context(idle_mib, *arguments):

@@ -25,9 +25,19 @@ uint64_t sim_memory_bytes(void)
     return (uint64_t)sim_setting("SIM_MEMORY_MIB", 16) << 20;
 }
 
+/* As on a node that is still booting, an answer holds for the life of a process. */
+static bool is_ready(void)
+{
+    static int32_t ready = -1;
+    const char *path = getenv("SIM_READY_FILE");
+    if (ready < 0)
+        ready = path != NULL && access(path, F_OK) == 0;
+    return ready;
+}
+
 uint64_t sim_held_bytes(int32_t gpu)
 {
-    return sim_memory_bytes() * (uint64_t)sim_fault_on(gpu, "gpu", "held") / 100;
+    return is_ready() ? 0 : sim_memory_bytes() * (uint64_t)sim_fault_on(gpu, "gpu", "held") / 100;
 }
 
 void sim_pci_address(int32_t gpu, char *out, uint32_t size)
@@ -71,7 +81,7 @@ int32_t sim_call(const char *name)
     const int64_t pause_ms = sim_fault("pause", name);
     if (pause_ms > 0)
         usleep((useconds_t)pause_ms * 1000);
-    return (int32_t)sim_fault("error", name);
+    return is_ready() ? 0 : (int32_t)sim_fault("error", name);
 }
 
 double sim_speed(const char *what)
