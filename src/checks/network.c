@@ -1,6 +1,6 @@
 /* Two nodes connect to each other's ephemeral ports, as NCCL will, and send first little and then much.
  * Catches firewalls that open only the rendezvous port, in either direction, and paths that drop large
- * packets. Misses RDMA, and an interface that the operator gave NCCL in place of our own link's. */
+ * packets. Misses RDMA. */
 #include "checks/checks.h"
 #include "common/address.h"
 #include "common/util.h"
@@ -61,13 +61,14 @@ static bool start_listening(struct probe *probe)
 {
     const struct step *step = probe->task->step;
     union address address;
+    char own[ADDRESS_BYTES];
     task_enter(probe->task, "listen");
-    probe->own = (struct card){task_seed(probe->task, step->group.serial),
-                               .mtu = interface_holding(step->address).mtu};
-    probe->listener = address_parse(step->address, 0, &address) ? address_open_socket(&address) : -1;
+    interface_nccl_address(step->address, own);
+    probe->own = (struct card){task_seed(probe->task, step->group.serial), .mtu = interface_holding(own).mtu};
+    probe->listener = address_parse(own, 0, &address) ? address_open_socket(&address) : -1;
     if (probe->listener < 0 || bind(probe->listener, &address.any, address_size(&address)) != 0 ||
         listen(probe->listener, 16) != 0)
-        return task_stop(probe->task, REASON_INTERNAL_ERROR, errno, "cannot listen on %s: %s", step->address,
+        return task_stop(probe->task, REASON_INTERNAL_ERROR, errno, "cannot listen on %s: %s", own,
                          strerror(errno));
     probe->own.port = address_of_socket(probe->listener, probe->own.address);
     return true;

@@ -135,6 +135,8 @@ static void drop(struct lead *lead, uint32_t node, const char *why)
 
 static bool take_rank(struct peer *peer, const struct rank_summary *summary)
 {
+    if (peer->stage.kind == STAGE_OUT_OF_TIME)
+        return true; /* too late to matter */
     if (peer->rank_count == 0 && peer->stage.kind < STAGE_READY) {
         free(peer->ranks);
         free(peer->mailboxes);
@@ -150,6 +152,8 @@ static bool take_rank(struct peer *peer, const struct rank_summary *summary)
 
 static bool take_stage(struct lead *lead, struct peer *peer, struct stage stage)
 {
+    if (peer->stage.kind == STAGE_OUT_OF_TIME)
+        return true;
     if (stage.kind >= STAGE_LOST ||
         (peer->rank_count < RANK_LIMIT && stage.sound_ranks >> peer->rank_count != 0))
         return false;

@@ -131,8 +131,10 @@ static bool tell_findings(struct run *run, const struct verdict *verdict)
         if (finding.foreign || finding.node != run->node.number || status == STATUS_INCOMPLETE ||
             status == STATUS_PEER)
             continue;
-        finding.advisory = !finding_fails(&run->options, &finding);
-        failed |= !finding.advisory;
+        failed |= finding_fails(&run->options, &finding);
+        /* What we tolerate is a warning for the others too, unless it keeps us out of the group. */
+        if (run->local_groups.rest.unit_count > 0 || finding_fails(&run->options, &finding))
+            finding.advisory = !finding_fails(&run->options, &finding);
         link_send(&run->member.link, FRAME_FINDING, &finding);
         told++;
     }
@@ -154,6 +156,7 @@ static void tell_stage(struct run *run)
     for (uint32_t rank = 0; rank < run->node.rank_count; rank++)
         stage.judged &= node_is_judged(&run->node, rank);
     verdict_free(&verdict);
+    stage.longest_step_ms = ledger_longest_step_ms(&run->node.ledger, run->local_groups.rest.longest_step_ms);
     link_send(&member->link, FRAME_STAGE, &stage);
     member->told = member->reached;
 }

@@ -68,15 +68,41 @@ static void note_time_out(struct lead *lead, uint32_t node, const char *when)
                              node, lead->peers[node].host, when));
 }
 
+/* Whether enough nodes are sound, and one of them has so little time left that stragglers must be left out.
+ */
+static bool cannot_wait_longer(const struct run *run)
+{
+    const struct lead *lead = run->lead;
+    uint32_t sound = 0;
+    int64_t left_ms = run_left_ms(run);
+    for (uint32_t node = 0; node < lead->node_count && lead->at_stage[STAGE_READY] >= run->options.min_nodes;
+         node++) {
+        if (is_sound(&lead->peers[node])) {
+            sound++;
+            left_ms = MIN(left_ms, lead->peers[node].work_deadline_ms - clock_ms());
+        }
+    }
+    return sound >= run->options.min_nodes && left_ms < run->options.budget_ms / 3;
+}
+
+/* Nodes with our own budget must still hear why it has run out. */
+static bool has_time(const struct run *run)
+{
+    return run->stop_signal == 0 && !run->cut_short && run_left_ms(run) > 2 * (int64_t)WORD_MARGIN_MS;
+}
+
 static bool await_readiness(struct run *run)
 {
     struct lead *lead = run->lead;
-    while (!(lead->closed && lead->at_stage[STAGE_JOINED] + lead->at_stage[STAGE_SURVEYED] == 0)) {
-        if (run_must_stop(run) || run->cut_short)
-            return false;
+    while (has_time(run) &&
+           !(lead->closed &&
+             (lead->at_stage[STAGE_JOINED] + lead->at_stage[STAGE_SURVEYED] == 0 || cannot_wait_longer(run))))
         run_wait(run, run->work_deadline_ms);
+    for (uint32_t node = 1; node < lead->node_count; node++) {
+        if (lead->peers[node].has_joined && lead->peers[node].stage.kind < STAGE_READY)
+            lead_set_stage(lead, &lead->peers[node], STAGE_OUT_OF_TIME);
     }
-    return !run->cut_short;
+    return has_time(run);
 }
 
 static void test_sound_nodes(struct run *run)
@@ -95,6 +121,7 @@ static void test_sound_nodes(struct run *run)
                               &peer->ranks[__builtin_ctzll(peer->stage.sound_ranks)].gpu,
                               peer->stage.judged != 0, ""};
         TEXT_SET(unit->name, "node %u (%s)", node, peer->host);
+        scope.longest_step_ms = MAX(scope.longest_step_ms, peer->stage.longest_step_ms);
         shortest = peer->work_deadline_ms < lead->peers[shortest].work_deadline_ms ? node : shortest;
     }
     const int64_t own_deadline_ms = run->work_deadline_ms;
@@ -113,17 +140,24 @@ static void test_sound_nodes(struct run *run)
 void remote_test(struct run *run)
 {
     struct lead *lead = run->lead;
-    if (await_readiness(run))
+    if (await_readiness(run)) {
         test_sound_nodes(run);
-    else
-        note_time_out(lead, 0, "before the checks across nodes");
+    } else {
+        char when[160] = "before the checks across nodes";
+        for (uint32_t node = lead->node_count - 1; node > 0 && !run->cut_short; node--) {
+            if (lead->peers[node].stage.kind == STAGE_OUT_OF_TIME)
+                TEXT_SET(when, "while node %u (%s) was still in its local checks", node,
+                         lead->peers[node].host);
+        }
+        note_time_out(lead, 0, when);
+    }
     run->cut_is_told = true;
     roster_close(run);
     for (uint32_t node = 1; node < lead->node_count; node++) {
         if (lead->peers[node].stage.kind == STAGE_OUT_OF_TIME)
             lead_notify(lead, NOTICE_ABSENCE,
                         lead_finding(lead, ANY_NODE, REASON_BUDGET_EXCEEDED,
-                                     "node %u (%s) ran out of time, and was left out", node,
+                                     "node %u (%s) was not ready in time, and was left out", node,
                                      lead->peers[node].host));
     }
 }

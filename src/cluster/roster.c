@@ -159,8 +159,13 @@ void roster_close(struct run *run)
 void roster_close_if_complete(struct run *run)
 {
     const struct lead *lead = run->lead;
+    /* One refused node may have knocked several times, so refusals end the wait only where it cannot matter.
+     */
+    const bool decided =
+        run->options.min_nodes == lead->node_count || present_count(lead) >= run->options.min_nodes;
     if (lead->at_stage[STAGE_JOINED] == 0 &&
-        present_count(lead) + lead->at_stage[STAGE_OUT_OF_TIME] + lead->refused >= lead->node_count)
+        present_count(lead) + lead->at_stage[STAGE_OUT_OF_TIME] + (decided ? lead->refused : 0) >=
+            lead->node_count)
         roster_close(run);
 }
 

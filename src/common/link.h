@@ -14,8 +14,7 @@
     X(WELCOME, welcome) \
     X(RANK, rank_summary) \
     X(STAGE, stage) \
-    X(FINDING, finding) X(ORDER, order) X(NEWS, news) X(BEAT, beat) X(HOSTS, hosts) \
-        X(CONCLUSION, conclusion)
+    X(FINDING, finding) X(ORDER, order) X(NEWS, news) X(BEAT, beat) X(HOSTS, hosts) X(CONCLUSION, conclusion)
 
 enum frame_type {
     FRAME_NONE,

@@ -63,7 +63,7 @@ struct stage {
     uint32_t kind;
     uint32_t left_ms;
     uint32_t judged; /* its speed is fit for a verdict */
-    uint32_t unused;
+    uint32_t longest_step_ms;
 };
 
 struct finding {

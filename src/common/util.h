@@ -5,8 +5,11 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 /* Walks an array that is NULL while it is empty. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is being declared. */
 #define FOR_EACH(item, array, count) \
     for (const __typeof__(*(array)) *item = (array); (item) != NULL && (item) < (array) + (count); (item)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)

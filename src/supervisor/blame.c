@@ -8,7 +8,8 @@
 struct blame {
     const struct scope *scope;
     struct buffer *charges;
-    bool placed; /* some unit or link has been charged */
+    bool placed;         /* some unit or link has been charged */
+    bool retests_placed; /* by the retests, and not merely for a failure of its own */
 };
 
 static void add(struct blame *blame, struct charge charge)
@@ -149,7 +150,8 @@ static void charge_unit(struct blame *blame, const struct inquiry *inquiry, int3
     }
 }
 
-static void charge_link(struct blame *blame, const struct inquiry *inquiry, const struct pair *pair)
+static void charge_link(struct blame *blame, const struct inquiry *inquiry, const struct pair *pair,
+                        uint32_t bad_links)
 {
     const enum link_state state = inquiry_link(inquiry, pair);
     const char *name = checks[inquiry->check].name;
@@ -173,8 +175,9 @@ static void charge_link(struct blame *blame, const struct inquiry *inquiry, cons
     else
         charge = new_charge(NO_UNIT, inquiry->check, REASON_UNATTRIBUTED, pair->evidence,
                             "%s failed once between %s and %s, and was not seen to fail again", name, a, b);
-    /* PCIe makes the healthy pairs of some nodes differ. */
-    charge.advisory = inquiry_is_about_speed(inquiry) && !blame->scope->across;
+    /* PCIe makes the healthy pairs of some nodes differ, and several slow links are likelier a tier of
+     * switches. */
+    charge.advisory = inquiry_is_about_speed(inquiry) && (!blame->scope->across || bad_links > 1);
     for (uint32_t end = 0; end < 2; end++) {
         charge.unit = pair->units[end];
         add(blame, charge);
@@ -190,13 +193,14 @@ static void list_units(const struct scope *scope, char *out, size_t size)
                     scope->units[scope->unit_count - 1].name);
 }
 
-/* No clean retest erases a failure. */
+/* No clean retest erases a failure, and no later loss of a unit erases a wrong result. */
 static void charge_unplaced_failure(struct blame *blame)
 {
     const struct ledger *ledger = &blame->scope->ledger;
-    for (uint32_t i = 0; i < ledger->trial_count && !blame->placed; i++) {
+    for (uint32_t i = 0; i < ledger->trial_count && !blame->retests_placed; i++) {
         const struct outcome outcome = ledger_outcome(ledger, &ledger->trials[i]);
-        if (outcome.kind != OUTCOME_GROUP_FAILED)
+        if (outcome.kind != OUTCOME_GROUP_FAILED ||
+            (blame->placed && outcome.evidence->record.reason != REASON_WRONG_RESULT))
             continue;
         if (is_setup(outcome.evidence) && !blame->scope->across) {
             add(blame, (struct charge){NO_UNIT, NO_RANK, ledger->trials[i].check,
@@ -233,7 +237,7 @@ static void charge_unplaced_lags(struct blame *blame)
 
 void blame_scope(const struct scope *scope, struct buffer *charges)
 {
-    struct blame blame = {scope, charges, false};
+    struct blame blame = {scope, charges, false, false};
     struct inquiry inquiry;
     if (inquiry_open(&inquiry, scope)) {
         bool any_good = false;
@@ -241,10 +245,14 @@ void blame_scope(const struct scope *scope, struct buffer *charges)
             any_good |= inquiry.standings[unit].good;
         for (uint32_t unit = 0; unit < scope->unit_count; unit++)
             charge_unit(&blame, &inquiry, (int32_t)unit, any_good);
+        uint32_t bad_links = 0;
         for (uint32_t i = 0; i < inquiry.pair_count; i++)
-            charge_link(&blame, &inquiry, &inquiry.pairs[i]);
+            bad_links += inquiry_link(&inquiry, &inquiry.pairs[i]) == LINK_BAD;
+        for (uint32_t i = 0; i < inquiry.pair_count; i++)
+            charge_link(&blame, &inquiry, &inquiry.pairs[i], bad_links);
         inquiry_close(&inquiry);
     }
+    blame.retests_placed = blame.placed;
     charge_own_failures(&blame);
     charge_unplaced_failure(&blame);
     charge_unplaced_lags(&blame);

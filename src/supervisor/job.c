@@ -46,3 +46,9 @@ struct job job_new(const struct options *options, int64_t budget_ms, int64_t lef
         .patience = patience,
     };
 }
+
+void job_extend_patience(struct job *job, int64_t budget_ms, bool placing_a_fault, uint32_t longest_step_ms)
+{
+    const int64_t wanted_ms = MAX(placing_a_fault ? 0 : budget_ms / 3, 2 * (int64_t)longest_step_ms);
+    job->patience.start_ms = (uint32_t)CLAMP(wanted_ms, job->patience.start_ms, MOST_START_PATIENCE_MS);
+}

@@ -22,7 +22,8 @@ static const struct launcher {
     {"JOB_COMPLETION_INDEX", NULL, NULL, NULL},
 };
 
-void launcher_first_host(const char *list, char host[static NAME_BYTES])
+/* Of a list that Slurm has compressed: gpu[01-04,07],x3 gives gpu01. */
+static void first_host(const char *list, char host[static NAME_BYTES])
 {
     host[0] = '\0';
     while (*list != '\0' && *list != ',') {
@@ -55,8 +56,10 @@ static bool take(struct options *options, const char *name,
     if (parse == option_nodes && colon != NULL && strncmp(value, colon + 1, (size_t)(colon - value)) == 0 &&
         strlen(colon + 1) == (size_t)(colon - value))
         *colon = '\0'; /* torchrun's least:most, where they agree */
-    if (strstr(name, "NODELIST") != NULL)
-        launcher_first_host(getenv(name), value);
+    if (strstr(name, "NODELIST") != NULL) {
+        TEXT_SET(copy, "%s", value);
+        first_host(copy, value);
+    }
     if (parse(options, text_trim(value)))
         return true;
     TEXT_SET(copy, "%s", options->error);

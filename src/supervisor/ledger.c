@@ -1,5 +1,7 @@
 #include "supervisor/ledger.h"
 
+#include "common/util.h"
+
 const char *const purpose_names[PURPOSE_COUNT] = {
     [PURPOSE_SURVEY] = "survey",   [PURPOSE_FIRST] = "first",   [PURPOSE_CONFIRM] = "confirm",
     [PURPOSE_PAIRING] = "pairing", [PURPOSE_RETEST] = "retest", [PURPOSE_RAIL] = "rail",
@@ -69,12 +71,17 @@ struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *t
 {
     struct outcome outcome = {OUTCOME_SKIPPED, NULL};
     const struct entry *seen = NULL;
+    const struct entry *own = NULL;
+    const struct entry *wrong = NULL;
     if (trial->count == 0 || ledger->entries == NULL)
         return (struct outcome){OUTCOME_UNFINISHED, NULL};
     for (uint32_t i = 0; i < trial->count; i++) {
         const struct entry *entry = &ledger->entries[trial->first + i];
-        if (ledger_is_own_failure(entry))
-            return (struct outcome){OUTCOME_FAILED, entry};
+        if (ledger_is_own_failure(entry)) {
+            own = own != NULL ? own : entry;
+            continue;
+        }
+        wrong = entry->record.reason == REASON_WRONG_RESULT && wrong == NULL ? entry : wrong;
         /* The first to fail is the nearest to the cause. */
         if (record_failed(&entry->record) && (seen == NULL || entry->answered_ms < seen->answered_ms))
             seen = entry;
@@ -84,7 +91,10 @@ struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *t
                  outcome.kind == OUTCOME_SKIPPED)
             outcome.kind = OUTCOME_PASSED;
     }
-    return seen != NULL ? (struct outcome){OUTCOME_GROUP_FAILED, seen} : outcome;
+    /* One rank's end explains the others' errors and hangs, but not their wrong data. */
+    if (own != NULL && (wrong == NULL || own->record.reason == REASON_WRONG_RESULT))
+        return (struct outcome){OUTCOME_FAILED, own};
+    return seen != NULL ? (struct outcome){OUTCOME_GROUP_FAILED, wrong != NULL ? wrong : seen} : outcome;
 }
 
 void ledger_keep_worst(enum metric metric, double value, double *worst)
@@ -106,4 +116,13 @@ bool ledger_value(const struct ledger *ledger, const struct trial *trial, enum m
     if (worst >= 0)
         *value = worst;
     return worst >= 0;
+}
+
+uint32_t ledger_longest_step_ms(const struct ledger *ledger, uint32_t least_ms)
+{
+    FOR_EACH (entry, ledger->entries, ledger->entry_count) {
+        if (entry->record.reason == REASON_OK)
+            least_ms = MAX(least_ms, entry->record.elapsed_ms);
+    }
+    return least_ms;
 }

@@ -80,3 +80,6 @@ bool ledger_value(const struct ledger *ledger, const struct trial *trial, enum m
 
 /* Keeps the worse of two figures in *worst, which is negative until there is one. */
 void ledger_keep_worst(enum metric metric, double value, double *worst);
+
+/* The time of the longest step that passed, or `least_ms`. */
+uint32_t ledger_longest_step_ms(const struct ledger *ledger, uint32_t least_ms);

@@ -181,7 +181,9 @@ static bool plan_check(struct scope *scope, enum check check, int64_t left_ms)
 bool plan_group(struct scope *scope, int64_t left_ms)
 {
     scope->ledger.round++;
-    if (has_outcome(&scope->ledger, OUTCOME_GROUP_FAILED))
+    scope->longest_step_ms = ledger_longest_step_ms(&scope->ledger, scope->longest_step_ms);
+    scope->placing_a_fault = has_outcome(&scope->ledger, OUTCOME_GROUP_FAILED);
+    if (scope->placing_a_fault)
         return plan_pairs(scope, left_ms);
     if (has_outcome(&scope->ledger, OUTCOME_FAILED) || has_outcome(&scope->ledger, OUTCOME_UNFINISHED))
         return false;

@@ -69,6 +69,7 @@ static struct job begin_trial(struct scope *scope, enum check check, enum purpos
     struct ledger *ledger = &scope->ledger;
     struct job job = job_new(scope->options, scope->budget_ms, left_ms,
                              &(struct trial){check, purpose, .round = ledger->round});
+    job_extend_patience(&job, scope->budget_ms, scope->placing_a_fault, scope->longest_step_ms);
     job.serial = choose_serial(scope, check, unit_a == NO_UNIT);
     job.message_bytes = ledger->entry_count > 0 ? ledger->entries[0].job.message_bytes : message_bytes(scope);
     ledger_add_trial(ledger, check, purpose, unit_a, unit_b);

@@ -17,8 +17,10 @@ struct unit {
 struct scope {
     const struct options *options;
     int64_t budget_ms;
-    bool across;           /* its units are nodes, and rank r of node n is n * RANK_LIMIT + r */
-    uint32_t first_serial; /* its communicators' serials count up from here */
+    bool across; /* its units are nodes, and rank r of node n is n * RANK_LIMIT + r */
+    bool placing_a_fault;
+    uint32_t longest_step_ms; /* of those that passed, here and before */
+    uint32_t first_serial;    /* its communicators' serials count up from here */
     struct unit *units;
     uint32_t unit_count;
     struct ledger ledger;

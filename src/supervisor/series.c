@@ -10,7 +10,9 @@
 static bool excludes(const struct scope *scope, const struct charge *charge)
 {
     const enum reason reason = (enum reason)charge->record.reason;
-    return !charge->advisory && !(reasons[reason].status == STATUS_SLOW && scope->options->tolerated[reason]);
+    if (scope->options->tolerated[reason])
+        return !charge->advisory && reasons[reason].status != STATUS_SLOW;
+    return !charge->advisory || scope->options->strict;
 }
 
 /* The same scope with a new ledger, and without the units that were blamed. */

@@ -7,6 +7,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -37,6 +38,43 @@ struct interface interface_holding(const char *address)
         found.mtu = request.ifr_mtu;
     close(fd);
     return found;
+}
+
+/* NCCL's syntax: a list of prefixes, which ^ excludes and = makes whole names. */
+static bool is_listed(const char *name, const char *list)
+{
+    const bool excluding = *list == '^';
+    const bool exact = list[excluding] == '=';
+    for (list += excluding + exact; *list != '\0'; list += *list == ',') {
+        const size_t length = strcspn(list, ",");
+        if (length > 0 && strncmp(name, list, length) == 0 && (!exact || name[length] == '\0'))
+            return !excluding;
+        list += length;
+    }
+    return excluding;
+}
+
+void interface_nccl_address(const char *own, char address[static ADDRESS_BYTES])
+{
+    const char *names = comm_operator_chose_interface() ? getenv("NCCL_SOCKET_IFNAME") : NULL;
+    const char *family = getenv("NCCL_SOCKET_FAMILY");
+    struct ifaddrs *list = NULL;
+    text_format(address, ADDRESS_BYTES, "%s", own);
+    if (names == NULL || getifaddrs(&list) != 0)
+        return;
+    for (const struct ifaddrs *entry = list; entry != NULL; entry = entry->ifa_next) {
+        char text[ADDRESS_BYTES];
+        if (!has_ip_address(entry) || !(entry->ifa_flags & IFF_UP) || !is_listed(entry->ifa_name, names) ||
+            (family != NULL &&
+             strcmp(family, entry->ifa_addr->sa_family == AF_INET ? "AF_INET" : "AF_INET6") != 0))
+            continue;
+        address_format(entry->ifa_addr, text);
+        if (!text_starts_with(text, "fe80:")) {
+            text_format(address, ADDRESS_BYTES, "%s", text);
+            break;
+        }
+    }
+    freeifaddrs(list);
 }
 
 /* NCCL goes by name, not by route: first ib*, then anything but these. */

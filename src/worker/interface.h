@@ -11,6 +11,9 @@ struct interface {
 /* The one that holds this address; loopback if the address is "" or none does. */
 struct interface interface_holding(const char *address);
 
+/* The address that NCCL will use: on the operator's interface if there is such a one, else `own`. */
+void interface_nccl_address(const char *own, char address[static ADDRESS_BYTES]);
+
 /* Warns if NCCL, left to itself in the operator's jobs, would pick one that other nodes cannot reach. */
 void interface_judge_default(struct task *task);
 

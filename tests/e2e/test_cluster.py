@@ -199,6 +199,31 @@ def test_min_nodes_leaves_the_culprit_and_the_absent_out(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["n1\nn2\nn4\n"] * 4
 
 
+def test_a_straggler_is_named_and_with_min_nodes_left_out():
+    late = {"faults": {3: "pause:cuMemAlloc=700"}, "arguments": {3: ["--budget", 60]}}
+    assert "node 3 (" in Cluster(SIM, 4, "--budget", 5).run(**late)[1]["detail"]
+    results = Cluster(SIM, 4, "--budget", 9, "--min-nodes", 3).run(**late)
+    assert [result["status"] for result in results] == ["warn"] * 3 + ["incomplete"]
+
+
+def test_one_nodes_tolerance_does_not_pass_the_others_without_it():
+    results = Cluster(SIM, 3).run({2: "error:cuInit=100"}, arguments={2: ["--tolerate", "all"]})
+    assert [result["status"] for result in results] == ["peer", "peer", "warn"]
+
+
+def test_a_node_that_cannot_write_its_report_tells_the_others():
+    results = Cluster(SIM, 3, "--budget", "1h").run(arguments={1: ["--report", "/no/such/r"]})
+    expect_culprits(results, {1: ("usage", "bad_usage")})
+
+
+def test_a_refused_node_that_restarts_does_not_end_the_wait():
+    cluster = Cluster(SIM, 3, "--min-nodes", 2)
+    leader = cluster.start(0)
+    for _ in range(2):
+        cluster.start(1, "--skip", "gemm").finish().expect("setup", "cluster_mismatch")
+    assert [result["status"] for result in finish([leader, cluster.start(2)])] == ["warn"] * 2
+
+
 def test_too_few_left_for_min_nodes(program):
     results = Cluster(program, 4, "--min-nodes", 3).run({1: "corrupt:gemm", 2: "corrupt:nccl"})
     expect_culprits(results, dict.fromkeys([1, 2], ("fault", "wrong_result")))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import SIM
 
-from cluster import Cluster, expect_culprits
+from cluster import Cluster, expect_culprits, finish
 
 VERDICTS = {
     "corrupt:nccl": ("fault", "wrong_result"),
@@ -112,3 +112,33 @@ def test_a_floor_that_the_whole_cluster_misses(program):
         result.expect("suspect", "unattributed", "no node stands out")
     results = Cluster(program, 3, "--min", "alltoall_busbw_gbps=300").run({1: "speed:nccl=50"})
     expect_culprits(results, {1: ("slow", "alltoall_slow")})
+
+
+def test_losing_another_node_does_not_erase_a_wrong_sum(tmp_path):
+    cluster = Cluster(SIM, 4, "--min-nodes", 3, "--only", "allreduce", "-v")
+    once = {"faults": "corrupt:nccl=1", "env": {"SIM_STRIKES_FILE": tmp_path / "strikes"}}
+    started = [cluster.start(node, **(once if node == 1 else {})) for node in range(3)]
+    victim = cluster.start(3, faults="pause:ncclCommInitRank=700")
+    while b"wrong_result" not in started[0].process.stderr.readline():
+        assert started[0].process.poll() is None
+    victim.process.kill()
+    for result in finish(started):
+        result.expect("suspect", "unattributed", "wrong_result")
+
+
+def test_a_start_that_was_slow_before_is_no_hang_in_the_pairings():
+    slow = {2: "pause:cuInit=2500"}
+    for result in Cluster(SIM, 3, "--only", "allreduce").run(slow, arguments={1: ["--budget", 17]}):
+        assert result["status"] in ("pass", "incomplete") and result["checks"]["driver"] == "pass"
+
+
+def test_a_slower_tier_of_switches_only_warns():
+    across = "speed:link_to_node2=75 speed:link_to_node3=75"
+    for result in Cluster(SIM, 4).run({0: across, 1: across}):
+        assert (result["status"], result["healthy_nodes"]) == ("warn", 4)
+
+
+def test_a_node_that_strict_fails_is_not_healthy():
+    results = Cluster(SIM, 4, "--strict").run({2: "speed:nccl=85"})
+    expect_culprits(results, {2: ("slow", "allreduce_slow")})
+    assert results[0]["healthy_nodes"] == 3

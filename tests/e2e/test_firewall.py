@@ -50,9 +50,9 @@ class Network:
         chain = "nft add table inet t; nft 'add chain inet t in { type filter hook input priority 0; }'"
         self.shell(self.hosts[node], f"{chain}; nft 'add rule inet t in iifname eth0 {rule} drop'")
 
-    def start(self, *arguments, faults=""):
+    def start(self, *arguments, **options):
         return [
-            self.cluster.start(node, *arguments, numbered=node != 0, faults=faults, prefix=self.enter(host))
+            self.cluster.start(node, *arguments, numbered=node != 0, prefix=self.enter(host), **options)
             for node, host in enumerate(self.hosts)
         ]
 
@@ -124,3 +124,13 @@ def test_an_interface_that_nccl_would_wrongly_pick():
     for result in network.plug_in().run():
         result.expect("warn", "wrong_interface", "veth9", "NCCL_SOCKET_IFNAME=eth0")
         assert [finding["node"] for finding in result["findings"]] == [1]
+
+
+def test_the_operators_interface_is_the_one_that_is_probed():
+    network = Network(2).plug_in()
+    network.shell(network.hosts[0], f"ip link add data0 type veth peer name data1 netns {network.hosts[1]}")
+    for node, host in enumerate(network.hosts):
+        network.shell(host, f"ip addr add 10.78.0.{node + 1}/24 dev data{node}; ip link set data{node} up")
+        network.drop_on(node, NEW_EPHEMERAL)
+    started = network.start(env={"NCCL_SOCKET_IFNAME": "=data0,data1"})
+    assert [result["status"] for result in finish(started)] == ["pass"] * 2

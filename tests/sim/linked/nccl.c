@@ -27,6 +27,8 @@ ncclResult_t ncclCommInitRank(ncclComm_t *out, int size, ncclUniqueId id, int ra
                                                : "NCCL WARN planted");
         return planted;
     }
+    if (size <= 0)
+        return ncclInvalidArgument;
     const struct member self = {(int32_t)sim_setting("SIM_NODE", 0), sim.gpu};
     struct ncclComm *comm = *out = calloc(1, sizeof *comm);
     comm->members = calloc((size_t)size, sizeof self);

@@ -20,7 +20,7 @@ static bool find_address(struct sockaddr_storage *address)
     for (const struct ifaddrs *at = list; at != NULL && address->ss_family == 0; at = at->ifa_next) {
         const int family = at->ifa_addr != NULL ? at->ifa_addr->sa_family : 0;
         if ((family == AF_INET6 ? wants_v6 : family == AF_INET && !wants_v6) &&
-            strcmp(at->ifa_name, name + (name[0] == '=')) == 0)
+            strstr(name, at->ifa_name) != NULL)
             memcpy(address, at->ifa_addr,
                    family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6));
     }
