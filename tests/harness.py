@@ -1,5 +1,7 @@
 """Runs selftest as a user would, and holds every line it prints to the contract."""
 
+import functools
+import importlib.util
 import json
 import os
 import subprocess
@@ -21,6 +23,28 @@ COMMAND_CODES = {"command_not_runnable": 126, "command_not_found": 127}
 STATES = {"pass", "warn", "fail", "skip", "not_run"}
 
 _started = []
+
+
+def _closed(schema):
+    """The published schema leaves room for later fields. Today's output must have none that it lacks."""
+    if not isinstance(schema, dict):
+        return schema
+    closed = {key: _closed(value) for key, value in schema.items()}
+    return closed | {"additionalProperties": False} if "properties" in schema else closed
+
+
+@functools.cache
+def _validator():
+    if importlib.util.find_spec("jsonschema") is None:
+        return None  # gpu-test installs nothing
+    schema = json.loads((ROOT / "docs/schema.json").read_text())
+    return importlib.import_module("jsonschema").Draft202012Validator(_closed(schema))
+
+
+def validated(document):
+    if _validator() is not None:
+        _validator().validate(document)
+    return document
 
 
 @dataclass
@@ -46,7 +70,7 @@ class Result:
 def parse_line(stdout, exit_code):
     assert stdout.endswith(b"\n") and stdout.count(b"\n") == 1, stdout
     assert len(stdout) <= 4096
-    line = json.loads(stdout.decode("utf-8"))
+    line = validated(json.loads(stdout.decode("utf-8")))
     assert line["selftest"] == 1
     assert f'"status":"{line["status"]}","reason":"{line["reason"]}"'.encode() in stdout[:80]
     assert line["exit"] == exit_code
@@ -126,4 +150,4 @@ def is_alive(pid):
 
 
 def read_report(path):
-    return json.loads(Path(path).read_bytes().decode("utf-8"))
+    return validated(json.loads(Path(path).read_bytes().decode("utf-8")))

@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 # The tests and the linters, and what they need installed.
 
-python_tools=(pytest==9.2.0 ruff==0.17.8)
+# The last five are what cloud-init's validator imports.
+python_tools=(pytest==9.2.0 ruff==0.17.8 jsonschema==4.26.0 kubernetes-validate==1.37.0
+    pyyaml==6.0.5 requests jinja2 jsonpatch configobj)
 
 # install_debian TOOL:PACKAGE...: installs the packages of the tools that are missing.
 install_debian() {
@@ -27,16 +29,26 @@ install_python_tools() {
     echo "${python_tools[*]}" >build/venv/pins
 }
 
+# Unpacked into build/ and never installed: a driver or cloud-init would change how this machine boots.
+# A test whose aid cannot be fetched is skipped.
+fetch_test_aids() {
+    local package
+    for package in libcuda1 promtool cloud-init; do
+        [ -d "build/$package" ] || (fetch_debian "$package" "$PWD/build/$package") || say "going on without $package"
+    done
+    [ -d build/packer ] || MAMBA_ROOT_PREFIX=$PWD/build/packer-cache micromamba create --quiet --yes --no-deps \
+        --prefix "$PWD/build/packer" --override-channels --channel conda-forge packer >&2 || say "going on without packer"
+}
+
 run_tests() {
     cd "${root:?}" || exit
-    install_debian make:make g++:g++ objdump:binutils file:file ip:iproute2 nft:nftables clang-14:clang-14
+    install_debian make:make g++:g++ objdump:binutils file:file ip:iproute2 nft:nftables clang-14:clang-14 \
+        curl:curl systemd-analyze:systemd
     compgen -G "$(clang-14 -print-resource-dir)/lib/linux/libclang_rt.fuzzer*" >/dev/null ||
         install_debian libclang-rt-14-dev:libclang-rt-14-dev
     (build_targets selftest sim sanitized fuzz)
     install_python_tools
-    # A real driver library, which the tests load with no kernel module behind it.
-    [ -d build/driver ] || (fetch_debian libcuda1 "$PWD/build/driver") || say "one test will be skipped for that"
-    [ -d build/promtool ] || (fetch_debian promtool "$PWD/build/promtool") || say "one test will be skipped for that"
+    fetch_test_aids
     build/venv/bin/python -m pytest "$@"
 }
 
@@ -65,7 +77,7 @@ run_linters() {
     local sources
     mapfile -t sources < <(find selftest.c src kernels tests -regex '.*\.\(c\|h\|cu\|cuh\|cpp\)')
     clang-format-14 --dry-run --Werror "${sources[@]}"
-    shellcheck --external-sources build.sh tools/*.sh .ci/run
+    shellcheck --external-sources build.sh tools/*.sh docs/examples/*.sh .ci/run
     build/venv/bin/python -m ruff check --quiet .
     build/venv/bin/python -m ruff format --quiet --diff .
     (build_targets --keep-going lint)

@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import SHIPPED, SIM, SLACK_S, Running, is_alive, parse_line, read_report, run, wait_until
+from harness import SHIPPED, SIM, SLACK_S, Running, is_alive, parse_line, run, wait_until
 from staging import hung_folder, unshare
 
 HANGS = {"SIM_GPUS": 2, "SIM_FAULTS": "hang:cublasLtMatmul"}
@@ -154,4 +154,4 @@ def test_a_full_disk_keeps_the_old_report(tmp_path):
         [*unshare("--mount"), "sh", "-c", script, SIM, tmp_path / "disk"], capture_output=True
     )
     assert "No space left" in parse_line(done.stdout, done.returncode)["detail"] + done.stderr.decode()
-    assert [read_report(path) for path in (tmp_path / "disk.after").iterdir()] == [{"old": 1}]
+    assert [path.read_text() for path in (tmp_path / "disk.after").iterdir()] == ['{"old":1}\n']

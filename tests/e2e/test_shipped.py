@@ -111,7 +111,7 @@ def test_the_toolkits_stub(tmp_path):
 def test_a_real_driver_library_without_its_kernel_module():
     if os.path.exists("/proc/driver/nvidia"):
         pytest.skip("this machine has the kernel module")
-    library = next((ROOT / "build/driver").rglob("libcuda.so.1"), None)
+    library = next((ROOT / "build/libcuda1").rglob("libcuda.so.1"), None)
     if library is None:
         pytest.skip("Debian's driver library could not be fetched")
     result = run(SHIPPED, env={"LD_LIBRARY_PATH": library.parent})
