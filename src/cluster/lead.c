@@ -184,6 +184,7 @@ static bool take_news(struct peer *peer, const struct news *news)
 static bool take_finding(struct lead *lead, uint32_t node, struct finding finding)
 {
     struct peer *peer = &lead->peers[node];
+    peer->failed |= !finding.advisory;
     finding.node = (int32_t)node;
     TEXT_SET(finding.host, "%s", peer->host);
     /* Before the roster closes the seat may still change hands, and only a node that gives up speaks. */
@@ -206,6 +207,7 @@ static bool take_frame(struct lead *lead, uint32_t node, const struct frame *fra
         return take_news(peer, &frame->as.news);
     case FRAME_BEAT:
         peer->waiting_in_vain = frame->as.beat.waiting_in_vain;
+        peer->burnt = frame->as.beat.burnt != 0;
         return true;
     default:
         return false;
@@ -305,6 +307,7 @@ void lead_free(struct lead *lead)
     for (uint32_t i = 0; i < STRANGER_LIMIT; i++)
         hang_up(lead, &lead->strangers[i].link);
     series_free(&lead->series);
+    series_free(&lead->burn_series);
     close(lead->listener);
     close(lead->events);
     buffer_free(&lead->notices);

@@ -26,6 +26,8 @@ struct peer {
     struct link link;
     char host[HOST_BYTES];
     bool wants_hosts;
+    bool failed; /* by its own word */
+    bool burnt;
     bool healthy;
     int64_t join_deadline_ms;
     int64_t work_deadline_ms; /* once it is ready */
@@ -66,6 +68,7 @@ struct lead {
     int64_t beat_ms;
     struct buffer notices;
     struct series series;
+    struct series burn_series;
 };
 
 /* Takes over the listener and joins as node 0. Returns the member's end of its link, or -1. */

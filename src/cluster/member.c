@@ -20,7 +20,7 @@ enum {
 
 uint32_t member_silence_limit(const struct options *options)
 {
-    return (uint32_t)CLAMP(options->budget_ms / 6, LEAST_SILENCE_MS, MOST_SILENCE_MS) / BEAT_PERIOD_MS;
+    return (uint32_t)CLAMP(options->base_ms / 6, LEAST_SILENCE_MS, MOST_SILENCE_MS) / BEAT_PERIOD_MS;
 }
 
 void member_describe(const struct run *run, struct hello *hello)
@@ -41,6 +41,8 @@ void member_describe(const struct run *run, struct hello *hello)
     }
     TEXT_SET(hello->settings, "--min-nodes %u%s%s%s", options->min_nodes, options->shared ? " --shared" : "",
              options->rehearse > 0 ? " --rehearse" : "", options->expect_rdma > 0 ? " --expect-rdma" : "");
+    if (options->burn_ms > 0)
+        TEXT_ADD(hello->settings, " --burn %gs", (double)options->burn_ms / 1e3);
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         if (options->minimum[metric] > 0 && (checks[metrics[metric].check].traits & TRAIT_GROUP))
             TEXT_ADD(hello->settings, " --min %s=%g", metrics[metric].name, options->minimum[metric]);
@@ -64,8 +66,10 @@ void member_leave(struct run *run)
     if (member->state == MEMBER_ALONE || member->state == MEMBER_DONE)
         return;
     for (int32_t rank = 0; rank < RANK_LIMIT; rank++) {
-        if (member->ordered >> rank & 1)
-            crew_ranks.cancel(run, rank, false);
+        if (member->ordered >> rank & 1) {
+            burn_ranks.cancel(run, rank, false);
+            burn_ranks.look(run, rank); /* takes the answer, which frees the rank to burn on */
+        }
     }
     if (member->dial.state == DIAL_CONNECTING)
         close(member->dial.fd);
@@ -122,14 +126,14 @@ static void tell_ranks(struct run *run, const struct verdict *verdict)
 }
 
 /* Returns whether any of them fails. Running out of time, or of things to test, is nobody else's affair. */
-static bool tell_findings(struct run *run, const struct verdict *verdict)
+static bool tell_findings(struct run *run, const struct verdict *verdict, bool of_burn)
 {
     bool failed = false;
     for (uint32_t i = 0, told = 0; i < verdict->finding_count && told < FINDINGS_TOLD; i++) {
         struct finding finding = verdict->findings[i];
         const enum status status = reasons[finding.reason].status;
-        if (finding.foreign || finding.node != run->node.number || status == STATUS_INCOMPLETE ||
-            status == STATUS_PEER)
+        if ((finding.check == CHECK_BURN) != of_burn || finding.foreign || finding.node != run->node.number ||
+            status == STATUS_INCOMPLETE || status == STATUS_PEER)
             continue;
         failed |= finding_fails(&run->options, &finding);
         /* What we tolerate is a warning for the others too, unless it keeps us out of the group. */
@@ -150,7 +154,7 @@ static void tell_stage(struct run *run)
     verdict_reach(run, &verdict);
     if (member->told < STAGE_READY)
         tell_ranks(run, &verdict);
-    if (member->told < STAGE_READY && member->reached >= STAGE_READY && !tell_findings(run, &verdict))
+    if (member->told < STAGE_READY && member->reached >= STAGE_READY && !tell_findings(run, &verdict, false))
         for (uint32_t i = 0; i < run->local_groups.rest.unit_count; i++)
             stage.sound_ranks |= UINT64_C(1) << run->local_groups.rest.units[i].first_rank;
     for (uint32_t rank = 0; rank < run->node.rank_count; rank++)
@@ -172,18 +176,22 @@ static bool obey(struct run *run, const struct order *order)
     struct member *member = &run->member;
     const int32_t rank = order->job.rank;
     const uint64_t bit = UINT64_C(1) << rank;
+    if (order->kind == ORDER_BURN && member->told >= STAGE_READY) {
+        burn_begin(run);
+        return true;
+    }
     if (member->told < STAGE_READY || (uint32_t)rank >= run->node.rank_count)
         return false;
     if (order->kind != ORDER_START) {
         if (member->ordered & bit)
-            crew_ranks.cancel(run, rank, order->kind == ORDER_CANCEL_AS_HUNG);
+            burn_ranks.cancel(run, rank, order->kind == ORDER_CANCEL_AS_HUNG);
         return true;
     }
     if (member->ordered & bit)
         return false;
     member->ordered |= bit;
     member->id_told &= ~bit;
-    crew_ranks.start(run, &order->job, order->group_id);
+    burn_ranks.start(run, &order->job, order->group_id);
     return true;
 }
 
@@ -228,7 +236,7 @@ static uint64_t tell_news(struct run *run)
     for (uint32_t rank = 0; rank < RANK_LIMIT; rank++) {
         const uint64_t bit = UINT64_C(1) << rank;
         const struct sight sight =
-            member->ordered & bit ? crew_ranks.look(run, (int32_t)rank) : (struct sight){0};
+            member->ordered & bit ? burn_ranks.look(run, (int32_t)rank) : (struct sight){0};
         struct news news = {.rank = rank};
         if (sight.group_id != NULL && !(member->id_told & bit)) {
             memcpy(news.group_id, sight.group_id, GROUP_ID_BYTES);
@@ -250,8 +258,15 @@ static uint64_t tell_news(struct run *run)
 static void keep_in_touch(struct run *run)
 {
     struct member *member = &run->member;
-    const struct beat beat = {tell_news(run)};
-    const bool due = clock_ms() >= member->beat_ms;
+    const struct beat beat = {tell_news(run), run->burn.state == BURN_OVER};
+    const bool due = clock_ms() >= member->beat_ms || beat.burnt != member->burnt_told;
+    if (beat.burnt != member->burnt_told) {
+        struct verdict verdict;
+        verdict_reach(run, &verdict);
+        tell_findings(run, &verdict, true);
+        verdict_free(&verdict);
+        member->burnt_told = true;
+    }
     if (member->state >= MEMBER_JOINED && member->told < member->reached)
         tell_stage(run);
     if (member->state >= MEMBER_JOINED && (due || beat.waiting_in_vain != member->waiting_told))

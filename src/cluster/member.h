@@ -26,6 +26,7 @@ struct member {
     uint64_t ordered; /* ranks with a step of node 0's, a bit each */
     uint64_t id_told; /* of those, the ones whose group's id has gone up */
     uint64_t waiting_told;
+    bool burnt_told;
     bool concluded;
     struct conclusion conclusion;
     struct buffer findings; /* from node 0 */

@@ -82,7 +82,7 @@ static bool cannot_wait_longer(const struct run *run)
             left_ms = MIN(left_ms, lead->peers[node].work_deadline_ms - clock_ms());
         }
     }
-    return sound >= run->options.min_nodes && left_ms < run->options.budget_ms / 3;
+    return sound >= run->options.min_nodes && left_ms - run->options.burn_ms < run->options.base_ms / 3;
 }
 
 /* Nodes with our own budget must still hear why it has run out. */
@@ -103,6 +103,31 @@ static bool await_readiness(struct run *run)
             lead_set_stage(lead, &lead->peers[node], STAGE_OUT_OF_TIME);
     }
     return has_time(run);
+}
+
+static bool all_have_burnt(const struct lead *lead)
+{
+    for (uint32_t node = 0; node < lead->node_count; node++) {
+        if (lead->peers[node].stage.kind == STAGE_READY && !lead->peers[node].burnt)
+            return false;
+    }
+    return true;
+}
+
+/* Nodes that have failed burn too, on whichever of their GPUs are sound. */
+static void burn_together(struct run *run)
+{
+    struct lead *lead = run->lead;
+    burn_begin(run);
+    for (uint32_t node = 1; node < lead->node_count; node++) {
+        if (lead->peers[node].stage.kind == STAGE_READY)
+            link_send(&lead->peers[node].link, FRAME_ORDER, &(struct order){.kind = ORDER_BURN});
+    }
+    series_burn(run, &lead->burn_series, &lead->series, &remote_ranks);
+    while (!all_have_burnt(lead) && !run_must_stop(run))
+        run_wait(run, run->work_deadline_ms);
+    if (!all_have_burnt(lead))
+        run_cut(run, CHECK_BURN, "");
 }
 
 static void test_sound_nodes(struct run *run)
@@ -127,8 +152,10 @@ static void test_sound_nodes(struct run *run)
     const int64_t own_deadline_ms = run->work_deadline_ms;
     run->work_deadline_ms =
         MIN(own_deadline_ms, lead->peers[shortest].work_deadline_ms) - WORD_MARGIN_MS - lead->node_count / 8;
-    scope.budget_ms = run_left_ms(run);
+    scope.budget_ms = run_left_ms(run) - run->options.burn_ms;
     series_run(run, &lead->series, scope, &remote_ranks);
+    if (run->options.burn_ms > 0 && !run->cut_short)
+        burn_together(run);
     run->work_deadline_ms = own_deadline_ms;
     if (run->cut_short) {
         char when[64];

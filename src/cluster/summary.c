@@ -45,10 +45,11 @@ static void add_charges(struct run *run, const struct scope *scope)
 static uint32_t mark_healthy(const struct run *run)
 {
     struct lead *lead = run->lead;
+    const struct scope *rest = run->options.burn_ms > 0 ? &lead->burn_series.rest : &lead->series.rest;
     uint32_t count = 0;
-    for (uint32_t i = 0; i < lead->series.rest.unit_count && !run->cut_short && !lead->notices.failed; i++) {
-        struct peer *peer = &lead->peers[node_of(&lead->series.rest.units[i])];
-        peer->healthy = peer->stage.kind == STAGE_READY;
+    for (uint32_t i = 0; i < rest->unit_count && !run->cut_short && !lead->notices.failed; i++) {
+        struct peer *peer = &lead->peers[node_of(&rest->units[i])];
+        peer->healthy = peer->stage.kind == STAGE_READY && !peer->failed;
         count += peer->healthy;
     }
     return count;
@@ -198,6 +199,8 @@ void summary_send(struct run *run)
         for (uint32_t unit = 0; unit < scope->unit_count && scope->ledger.trial_count > 0; unit++)
             lead->peers[node_of(&scope->units[unit])].across = results;
     }
+    for (uint32_t i = 0; i < lead->burn_series.count; i++)
+        add_charges(run, &lead->burn_series.scopes[i]);
     conclusion.healthy_nodes = mark_healthy(run);
     list_hosts(lead, &hosts);
     send_charges(run);

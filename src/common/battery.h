@@ -39,7 +39,8 @@ enum check_trait {
     X(MULTI_ALLREDUCE, multi_allreduce, "comm", TRAIT_COLLECTIVE | TRAIT_ACROSS, MULTI_ALLREDUCE_SLOW, \
       "one all-reduce per rail, all at once") \
     X(OVERLAP, overlap, "comm", TRAIT_COLLECTIVE, OVERLAP_SLOW, \
-      "GEMM and all-reduce stay right when run together")
+      "GEMM and all-reduce stay right when run together") \
+    X(BURN, burn, "", TRAIT_DATA, BURN_SLOW, "all that holds under lasting load, with --burn")
 
 enum metric_kind {
     KIND_SPEED,      /* judged against siblings and the model's floor */
@@ -48,7 +49,7 @@ enum metric_kind {
     KIND_COST,       /* less is better; never judged */
 };
 
-/* X(ID, name, check, kind, label, unit) */
+/* X(ID, name, check, kind, label, unit). The burn's come last. */
 #define METRICS(X) \
     X(PCIE_H2D, "pcie_h2d_gbps", PCIE, HOST_SPEED, "to GPU", "GB/s") \
     X(PCIE_D2H, "pcie_d2h_gbps", PCIE, HOST_SPEED, "from GPU", "GB/s") \
@@ -73,7 +74,13 @@ enum metric_kind {
     X(ALLTOALL_LATENCY, "alltoall_latency_us", ALLTOALL, COST, "latency", "us") \
     X(RAIL_RATE, "multi_allreduce_busbw_gbps", MULTI_ALLREDUCE, SPEED, "slowest rail", "GB/s") \
     X(RAIL_LATENCY, "multi_allreduce_latency_us", MULTI_ALLREDUCE, COST, "latency", "us") \
-    X(OVERLAP_RATE, "overlap_busbw_gbps", OVERLAP, SPEED, "bus bandwidth", "GB/s")
+    X(OVERLAP_RATE, "overlap_busbw_gbps", OVERLAP, SPEED, "bus bandwidth", "GB/s") \
+    X(BURN_RATE, "burn_tflops", BURN, SPEED, "speed", "TFLOP/s") \
+    X(BURN_TEMPERATURE, "burn_temperature_c", BURN, COST, "temperature", "C") \
+    X(BURN_POWER, "burn_power_w", BURN, FIGURE, "power", "W") \
+    X(BURN_POWER_SHARE, "burn_power_pct", BURN, FIGURE, "at", "% of the limit") \
+    X(BURN_CLOCK, "burn_clock_mhz", BURN, FIGURE, "clock", "MHz") \
+    X(BURN_THROTTLED, "burn_throttled_pct", BURN, COST, "throttled", "% of the time")
 
 enum check {
 #define X(id, ...) CHECK_##id,

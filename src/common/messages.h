@@ -103,7 +103,7 @@ struct job {
     uint32_t rail;
 };
 
-enum order_kind { ORDER_START, ORDER_CANCEL, ORDER_CANCEL_AS_HUNG, ORDER_COUNT };
+enum order_kind { ORDER_START, ORDER_CANCEL, ORDER_CANCEL_AS_HUNG, ORDER_BURN, ORDER_COUNT };
 
 struct order {
     struct job job; /* its rank is the node's own number for it */
@@ -124,6 +124,7 @@ enum { BEAT_PERIOD_MS = 250 };
 
 struct beat {
     uint64_t waiting_in_vain; /* a bit for each such rank */
+    uint64_t burnt;           /* its burn is over, and what that found has been sent */
 };
 
 /* A piece of the text for --healthy-out. */

@@ -57,6 +57,7 @@
     X(GPU_MISSING, "gpu_missing", FAULT, \
       "look for the GPU in lspci and the kernel log; power-cycle the node") \
     X(ECC_ERROR, "ecc_error", FAULT, "drain the node and reset the GPU; replace it if this recurs") \
+    X(XID, "xid", FAULT, "drain the node; look the Xid up in NVIDIA's catalogue") \
     X(WRONG_RESULT, "wrong_result", FAULT, "drain the node and replace the GPU; --seed repeats the data") \
     X(WORKER_DIED, "worker_died", FAULT, "drain the node; look for an Xid or an OOM kill in the kernel log") \
     X(CUDA_ERROR, "cuda_error", FAULT, "drain the node; look for an Xid in the kernel log") \
@@ -64,6 +65,8 @@
     X(NCCL_ERROR, "nccl_error", FAULT, "run with -v for NCCL's log; check /dev/shm and NCCL_* settings") \
     X(WORKER_STUCK, "worker_stuck", HANG, "drain and reboot the node: a process is stuck in the kernel") \
     X(CALL_STUCK, "call_stuck", HANG, "drain the node, then reset the GPU or reboot") \
+    X(THROTTLED, "throttled", SLOW, "check the fans, the air flow and the power supplies") \
+    X(BURN_SLOW, "burn_slow", SLOW, "check cooling and the power limit, then replace the GPU") \
     X(GEMM_SLOW, "gemm_slow", SLOW, "check cooling, power limit and clocks, then replace the GPU") \
     X(MEMORY_SLOW, "memory_slow", SLOW, "check cooling and the memory clock, then replace the GPU") \
     X(ALLREDUCE_SLOW, "allreduce_slow", SLOW, "check NVLink, PCIe ACS, the network and NCCL_* settings") \

@@ -33,7 +33,7 @@ static struct coverage within_node(const struct run *run, uint32_t rank, enum ch
 {
     const struct node *node = &run->node;
     if (!options_choose(&run->options, check))
-        return (struct coverage){STATE_SKIP, "it was not chosen"};
+        return (struct coverage){STATE_SKIP, check == CHECK_BURN ? "it needs --burn" : "it was not chosen"};
     const uint64_t group_ranks = node_group_ranks(node);
     const uint32_t group_size =
         node->rank_count > 0 ? (uint32_t)__builtin_popcountll(group_ranks) : RANK_LIMIT;

@@ -28,7 +28,11 @@ static void start(struct run *run, const struct job *job, const uint8_t *group_i
         memcpy(step.group.id, group_id, GROUP_ID_BYTES);
     if (job->rank != NO_RANK) {
         const uint32_t rank = (uint32_t)job->rank;
-        const struct drill_option *drill = node_drill(&run->node, rank, (enum check)job->check);
+        /* The burn's drill strikes midway, when the GPU is hot. */
+        const bool too_early =
+            job->check == CHECK_BURN && clock_ms() < run->burn.end_ms - run->options.burn_ms / 2;
+        const struct drill_option *drill =
+            too_early ? NULL : node_drill(&run->node, rank, (enum check)job->check);
         step.gpu = *node_gpu(&run->node, rank);
         step.flags |= node_is_shared(&run->node, rank) ? STEP_SHARED : 0;
         step.drill = drill != NULL ? drill->kind : DRILL_NONE;

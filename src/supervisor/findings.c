@@ -82,9 +82,9 @@ static void add_failures(const struct run *run, struct buffer *findings)
 {
     const struct ledger *ledger = &run->node.ledger;
     FOR_EACH (entry, ledger->entries, ledger->entry_count) {
-        if (record_failed(&entry->record))
+        if (entry->record.reason >= REASON_FIRST_FINDING)
             findings_add(run, findings, (enum check)entry->job.check, entry->job.rank, &entry->record,
-                         entry->record.reason == REASON_REPORT_FAILED);
+                         entry->record.reason == REASON_REPORT_FAILED || !record_failed(&entry->record));
     }
 }
 
@@ -109,6 +109,8 @@ static void add_charges(const struct run *run, const struct scope *scope, struct
     const struct charge *charges = (const struct charge *)storage.data;
     for (size_t i = 0; i < storage.size / sizeof *charges; i++) {
         const struct charge *charge = &charges[i];
+        if (charge->record.reason == REASON_NODE_LOST)
+            continue;
         findings_add(run, findings, charge->check,
                      charge->unit != NO_UNIT ? scope->units[charge->unit].first_rank : NO_RANK,
                      &charge->record, charge->advisory);
@@ -123,6 +125,8 @@ void findings_gather(const struct run *run, struct buffer *findings)
     add_lags(run, findings);
     for (uint32_t i = 0; i < run->local_groups.count; i++)
         add_charges(run, &run->local_groups.scopes[i], findings);
+    for (uint32_t i = 0; i < run->burn_groups.count; i++)
+        add_charges(run, &run->burn_groups.scopes[i], findings);
     add_from_cluster(run, findings);
     findings->failed |= run->node.ledger.failed;
 }

@@ -36,10 +36,23 @@ void ledger_add_job(struct ledger *ledger, struct job job)
     add_entry(ledger, &(struct entry){.job = job});
 }
 
+void ledger_add_answer(struct ledger *ledger, enum check check, enum purpose purpose, int32_t rank,
+                       const struct record *record)
+{
+    ledger_add_trial(ledger, check, purpose, NO_UNIT, NO_UNIT);
+    add_entry(ledger, &(struct entry){{.rank = rank, .check = check}, ENTRY_ANSWERED, .record = *record});
+}
+
 void ledger_add_note(struct ledger *ledger, enum check check, int32_t rank, const struct record *record)
 {
-    ledger_add_trial(ledger, check, PURPOSE_NOTE, NO_UNIT, NO_UNIT);
-    add_entry(ledger, &(struct entry){{.rank = rank, .check = check}, ENTRY_ANSWERED, .record = *record});
+    ledger_add_answer(ledger, check, PURPOSE_NOTE, rank, record);
+}
+
+void ledger_drop_last(struct ledger *ledger)
+{
+    ledger->entry_count = ledger->trials[--ledger->trial_count].first;
+    ledger->trial_storage.size = ledger->trial_count * sizeof(struct trial);
+    ledger->entry_storage.size = ledger->entry_count * sizeof(struct entry);
 }
 
 void ledger_free(struct ledger *ledger)

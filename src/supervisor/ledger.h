@@ -53,6 +53,12 @@ void ledger_add_trial(struct ledger *ledger, enum check check, enum purpose purp
                       int32_t unit_b);
 void ledger_add_job(struct ledger *ledger, struct job job);
 void ledger_add_note(struct ledger *ledger, enum check check, int32_t rank, const struct record *record);
+void ledger_add_answer(struct ledger *ledger, enum check check, enum purpose purpose, int32_t rank,
+                       const struct record *record);
+
+/* Forgets the last trial, so that a long burn of passes does not fill the memory. */
+void ledger_drop_last(struct ledger *ledger);
+
 void ledger_free(struct ledger *ledger);
 
 /* The latest trial of this check and purpose that begins with `rank`, or with anyone for NO_RANK. */

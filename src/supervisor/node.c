@@ -149,6 +149,11 @@ bool node_can_work(const struct node *node, uint32_t rank)
     return !has_record(node, rank, record_stopped);
 }
 
+bool node_is_sound(const struct node *node, uint32_t rank)
+{
+    return !has_record(node, rank, record_failed);
+}
+
 uint64_t node_group_ranks(const struct node *node)
 {
     uint64_t ranks = 0;
@@ -166,7 +171,7 @@ uint64_t node_sound_ranks(const struct node *node)
 {
     uint64_t ranks = node_group_ranks(node);
     for (uint32_t rank = 0; rank < node->rank_count; rank++)
-        ranks &= ~((uint64_t)has_record(node, rank, record_failed) << rank);
+        ranks &= ~((uint64_t)!node_is_sound(node, rank) << rank);
     return ranks;
 }
 

@@ -186,6 +186,12 @@ bool option_budget(struct options *options, const char *text)
     return parse_duration(options, text, &options->budget_ms);
 }
 
+bool option_burn(struct options *options, const char *text)
+{
+    return parse_duration(options, text, &options->burn_ms) &&
+           (options->burn_ms >= 1000 || option_reject(options, "'%.80s' is under a second", text));
+}
+
 bool option_only(struct options *options, const char *text)
 {
     return each_item(options, text, only_item);

@@ -25,3 +25,4 @@ bool option_join_timeout(struct options *options, const char *text);
 bool option_min_nodes(struct options *options, const char *text);
 bool option_healthy_out(struct options *options, const char *text);
 bool option_prometheus(struct options *options, const char *text);
+bool option_burn(struct options *options, const char *text);

@@ -27,8 +27,10 @@ struct option {
 #define SWITCH(field) .switch_at = offsetof(struct options, field)
 
 static const struct option table[] = {
-    {"budget", "hard limit on everything (default 60s): 500ms, 30s, 1.5m", "D", .parse = option_budget},
+    {"budget", "hard limit on everything (default 60s plus --burn): 500ms, 30s, 1.5m", "D",
+     .parse = option_budget},
     {"wait", "retry what may still be starting, while enough budget is left", SWITCH(wait)},
+    {"burn", "then keep the GPUs under verified load for this long", "D", .parse = option_burn},
     {"only", "run only these checks or families; driver always runs", "LIST", .parse = option_only},
     {"skip", "leave these checks or families out", "LIST", .parse = option_skip},
     {"gpus", "test only these, by nvidia-smi index, UUID or PCI address", "LIST", .parse = option_gpus},
@@ -140,6 +142,15 @@ static bool parse_twins(struct options *options, const bool given[static COUNT_O
     return true;
 }
 
+static bool settle_budget(struct options *options)
+{
+    options->budget_ms = options->budget_ms != 0 ? options->budget_ms : DEFAULT_BUDGET_MS + options->burn_ms;
+    options->base_ms = options->budget_ms - options->burn_ms;
+    if (options->burn_ms > 0 && (options->skip >> CHECK_BURN & 1))
+        return option_reject(options, "--skip burn contradicts --burn");
+    return options->base_ms > 0 || option_reject(options, "--budget must exceed --burn, which it includes");
+}
+
 static bool settle_cluster(struct options *options)
 {
     if (options->cluster && !launcher_fill(options))
@@ -155,11 +166,11 @@ static bool settle_cluster(struct options *options)
     if (options->min_nodes > options->nodes)
         return option_reject(options, "--min-nodes %u is above --nodes %u", options->min_nodes,
                              options->nodes);
-    if (options->join_timeout_ms >= options->budget_ms)
-        return option_reject(options, "--join-timeout must be shorter than --budget, which includes it");
+    if (options->join_timeout_ms >= options->base_ms)
+        return option_reject(options, "--join-timeout must be shorter than --budget, less any --burn");
     options->min_nodes = options->min_nodes != 0 ? options->min_nodes : options->nodes;
     options->join_timeout_ms =
-        options->join_timeout_ms != 0 ? options->join_timeout_ms : options->budget_ms / 2;
+        options->join_timeout_ms != 0 ? options->join_timeout_ms : options->base_ms / 2;
     return true;
 }
 
@@ -175,11 +186,10 @@ static bool check_together(struct options *options)
     return true;
 }
 
-bool options_parse(struct options *options, char *const *arguments, uint64_t seed)
+static bool parse_all(struct options *options, char *const *arguments, uint64_t seed)
 {
     bool given[COUNT_OF(table)] = {false};
-    *options = (struct options){
-        .budget_ms = DEFAULT_BUDGET_MS, .seed = seed, .port = DEFAULT_PORT, .node_rank = ANY_NODE};
+    *options = (struct options){.seed = seed, .port = DEFAULT_PORT, .node_rank = ANY_NODE};
     /* First, since it decides where even the line for bad usage goes. */
     for (char *const *at = arguments; *at != NULL && options->command == NULL; at++)
         options->command = strcmp(*at, "--") == 0 ? at + 1 : NULL;
@@ -187,13 +197,23 @@ bool options_parse(struct options *options, char *const *arguments, uint64_t see
         return option_reject(options, "a command must follow --");
     if (!parse_flags(options, arguments, given))
         return false;
-    return options->action != ACTION_TEST ||
-           (parse_twins(options, given) && check_together(options) && settle_cluster(options));
+    return options->action != ACTION_TEST || (parse_twins(options, given) && settle_budget(options) &&
+                                              check_together(options) && settle_cluster(options));
+}
+
+bool options_parse(struct options *options, char *const *arguments, uint64_t seed)
+{
+    if (parse_all(options, arguments, seed))
+        return true;
+    options->base_ms = options->budget_ms = options->budget_ms != 0 ? options->budget_ms : DEFAULT_BUDGET_MS;
+    return false;
 }
 
 bool options_choose(const struct options *options, enum check check)
 {
     const uint32_t chosen = (options->only != 0 ? options->only : UINT32_MAX) & ~options->skip;
+    if (check == CHECK_BURN)
+        return options->burn_ms > 0;
     return check == CHECK_DRIVER || (chosen >> check & 1);
 }
 

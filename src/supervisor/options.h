@@ -21,8 +21,10 @@ struct drill_option {
 struct options {
     enum action action;
     int64_t budget_ms;
-    uint32_t only;  /* these three are sets of checks, a bit each; 0 means that --only was not given */
-    uint32_t named; /* in --only by their own name, not by family */
+    int64_t burn_ms;
+    int64_t base_ms; /* the budget without the burn, of which time limits are shares */
+    uint32_t only;   /* these three are sets of checks, a bit each; 0 means that --only was not given */
+    uint32_t named;  /* in --only by their own name, not by family */
     uint32_t skip;
     struct gpu_name gpus[RANK_LIMIT];
     uint32_t gpu_count;

@@ -5,7 +5,7 @@ static void add_step(struct node *node, enum check check, enum purpose purpose, 
 {
     struct ledger *ledger = &node->ledger;
     ledger_add_trial(ledger, check, purpose, NO_UNIT, NO_UNIT);
-    struct job job = job_new(node->options, node->options->budget_ms, left_ms,
+    struct job job = job_new(node->options, node->options->base_ms, left_ms,
                              &(struct trial){check, purpose, .round = ledger->round});
     job.rank = rank;
     ledger_add_job(ledger, job);
@@ -44,7 +44,7 @@ bool plan_local(struct node *node, int64_t left_ms)
     }
     for (enum check check = 0; check < CHECK_COUNT; check++) {
         if (options_choose(node->options, check) && !(checks[check].traits & TRAIT_GROUP) &&
-            plan_check(node, check, left_ms))
+            check != CHECK_BURN && plan_check(node, check, left_ms))
             return true;
     }
     return false;

@@ -93,6 +93,37 @@ static void add_rank(struct buffer *out, const struct rank_summary *summary)
     json_close(out, '}');
 }
 
+static void add_point(struct buffer *out, const struct burn_sums *point, double seconds)
+{
+    json_open(out, NULL, '{');
+    json_figure(out, "at_s", seconds);
+    for (enum metric metric = METRIC_BURN_RATE; metric < METRIC_COUNT; metric++) {
+        if (burn_mean(point, metric) >= 0)
+            json_figure(out, metrics[metric].name, burn_mean(point, metric));
+    }
+    json_close(out, '}');
+}
+
+static void add_burn(struct buffer *out, const struct run *run)
+{
+    if (run->burn.state == BURN_UNDER_WAY)
+        json_true(out, "unfinished");
+    json_open(out, "burn", '[');
+    for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
+        const struct burn_sums *points = run->burn.burners[rank].points;
+        json_open(out, NULL, '{');
+        json_integer(out, "rank", rank);
+        json_open(out, "series", '[');
+        for (uint32_t i = 0; i < BURN_POINTS; i++) {
+            if (burn_mean(&points[i], METRIC_BURN_RATE) >= 0)
+                add_point(out, &points[i], (double)run->options.burn_ms / 1e3 * (i + 1) / BURN_POINTS);
+        }
+        json_close(out, ']');
+        json_close(out, '}');
+    }
+    json_close(out, ']');
+}
+
 static void add_ranks(struct buffer *out, const struct run *run, const struct verdict *verdict)
 {
     json_open(out, "ranks", '[');
@@ -201,6 +232,8 @@ void report_render(const struct run *run, const struct verdict *verdict, struct 
     add_nccl_settings(out);
     add_skips(out, verdict);
     add_ranks(out, run, verdict);
+    if (run->options.burn_ms > 0)
+        add_burn(out, run);
     if (run->lead != NULL)
         add_cluster(out, run->lead);
     json_open(out, "steps", '[');

@@ -9,28 +9,36 @@
 
 enum {
     ROW_BYTES = 1024,
+    PASSING_ROW_BYTES = 80, /* one that wrapped could not be erased */
+    BAR_WIDTH = 40,
+    REDRAW_MS = 500,
     ROW_WAIT_MS = 20,
     LOG_LINES_AT_ONCE = 100, /* so that a flood cannot hold up the loop */
     FINDING_ROW_LIMIT = 20,
 };
 
+enum row_kind { ROW_LASTING, ROW_PASSING, ROW_PASSING_TOO };
+
 static struct {
-    bool stalled;     /* the last write did not get through, so the next does not wait */
-    bool has_passing; /* the terminal's last row is to be overwritten */
+    bool stalled;          /* the last write did not get through, so the next does not wait */
+    uint32_t passing_rows; /* the terminal's last ones, which are to be overwritten */
 } output;
 
-static void write_row(const struct run *run, const char *row, bool passing)
+static void write_row(const struct run *run, const char *row, enum row_kind kind)
 {
     char printable[ROW_BYTES];
-    char bytes[ROW_BYTES + 16];
-    text_printable(printable, sizeof printable, row);
-    TEXT_SET(bytes, "%s%s%s", output.has_passing ? "\r\033[K" : "", printable, passing ? "" : "\n");
+    char bytes[2 * ROW_BYTES] = "";
+    text_printable(printable, kind == ROW_LASTING ? sizeof printable : PASSING_ROW_BYTES, row);
+    for (uint32_t i = 0; i < output.passing_rows && kind != ROW_PASSING_TOO; i++)
+        TEXT_ADD(bytes, "%s\033[K", i == 0 ? "\r" : "\033[A");
+    TEXT_ADD(bytes, "%s%s%s", kind == ROW_PASSING_TOO ? "\n" : "", printable,
+             kind == ROW_LASTING ? "\n" : "");
     const int64_t now_ms = clock_ms();
     const int64_t until_ms = output.stalled ? now_ms : MIN(now_ms + ROW_WAIT_MS, run->deadline_ms);
     /* On a slow console each write may take a while without ever stalling. */
     if (now_ms < run->deadline_ms + ROW_WAIT_MS)
         output.stalled = !process_write(STDERR_FILENO, bytes, strlen(bytes), until_ms);
-    output.has_passing = passing;
+    output.passing_rows = kind == ROW_PASSING_TOO ? output.passing_rows + 1 : kind == ROW_PASSING;
 }
 
 void rows_print(const struct run *run, const char *format, ...)
@@ -40,7 +48,7 @@ void rows_print(const struct run *run, const char *format, ...)
     va_start(arguments, format);
     text_vformat(row, sizeof row, format, arguments);
     va_end(arguments);
-    write_row(run, row, false);
+    write_row(run, row, ROW_LASTING);
 }
 
 static void add_figure(char *text, size_t size, enum metric metric, double value)
@@ -71,6 +79,61 @@ static void print_checks(struct run *run, const struct verdict *verdict, enum ch
     }
 }
 
+static bool is_terminal(void)
+{
+    const char *terminal = getenv("TERM");
+    return isatty(STDERR_FILENO) && terminal != NULL && strcmp(terminal, "dumb") != 0;
+}
+
+void rows_burn_begins(struct run *run)
+{
+    struct verdict verdict;
+    verdict_reach(run, &verdict);
+    /* Across nodes, the group checks' results come only with the conclusion. */
+    if (!run->options.quiet)
+        print_checks(run, &verdict, run->options.nodes > 1 ? CHECK_NETWORK : CHECK_BURN);
+    verdict_free(&verdict);
+}
+
+static void describe_burner(const struct run *run, uint32_t rank, char text[static ROW_BYTES])
+{
+    static const enum metric shown[] = {METRIC_BURN_RATE, METRIC_BURN_TEMPERATURE, METRIC_BURN_POWER,
+                                        METRIC_BURN_CLOCK};
+    const struct burner *burner = &run->burn.burners[rank];
+    node_name_rank(&run->node, rank, text, ROW_BYTES);
+    if (burner->state == BURNER_OUT)
+        text_append(text, ROW_BYTES, "  has failed and dropped out");
+    for (uint32_t i = 0; i < COUNT_OF(shown) && burner->state != BURNER_OUT; i++) {
+        if (burn_mean(&burner->latest, shown[i]) >= 0)
+            text_append(text, ROW_BYTES, "  %4.0f %s", burn_mean(&burner->latest, shown[i]),
+                        metrics[shown[i]].unit);
+    }
+}
+
+void rows_burn(struct run *run)
+{
+    struct burn *burn = &run->burn;
+    const int64_t burn_ms = run->options.burn_ms;
+    if (run->options.quiet || clock_ms() - burn->shown_ms < REDRAW_MS ||
+        (!is_terminal() && clock_ms() - burn->shown_ms < MIN(burn_ms / 4, 300000)))
+        return;
+    const int64_t done_ms = MIN(clock_ms() - burn->started_ms, burn_ms);
+    char row[ROW_BYTES] = "burning  [";
+    burn->shown_ms = clock_ms();
+    for (int64_t i = 0; i < BAR_WIDTH; i++)
+        TEXT_ADD(row, "%c", i < done_ms * BAR_WIDTH / burn_ms ? '#' : '.');
+    TEXT_ADD(row, "] %.0f s left", (double)(burn_ms - done_ms) / 1e3);
+    if (is_terminal())
+        write_row(run, row, ROW_PASSING);
+    for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
+        describe_burner(run, rank, row);
+        if (is_terminal())
+            write_row(run, row, ROW_PASSING_TOO);
+        else
+            rows_print(run, "burning  %3.0f%%  %s", 100 * (double)done_ms / (double)burn_ms, row);
+    }
+}
+
 void rows_round(struct run *run, const struct trial *trial)
 {
     if (run->options.quiet)
@@ -85,13 +148,12 @@ void rows_round(struct run *run, const struct trial *trial)
         print_checks(run, &verdict, end);
         verdict_free(&verdict);
     }
-    const char *terminal = getenv("TERM");
-    if (isatty(STDERR_FILENO) && terminal != NULL && strcmp(terminal, "dumb") != 0) {
+    if (is_terminal() && run->burn.state != BURN_UNDER_WAY) {
         char row[64];
         TEXT_SET(row, "%-8s %s", "running", checks[trial->check].name);
         if (trial->purpose > PURPOSE_FIRST)
             TEXT_ADD(row, " (%s)", purpose_names[trial->purpose]);
-        write_row(run, row, true);
+        write_row(run, row, ROW_PASSING);
     }
 }
 

@@ -10,6 +10,12 @@ PRINTF_LIKE(2, 3) void rows_print(const struct run *run, const char *format, ...
  */
 void rows_round(struct run *run, const struct trial *trial);
 
+/* Prints the rows of the battery. */
+void rows_burn_begins(struct run *run);
+
+/* Now and then: on a terminal a bar and a row per GPU, redrawn in place; in a log, plain rows. */
+void rows_burn(struct run *run);
+
 /* Both only with -v. */
 void rows_step(const struct run *run, const struct entry *entry);
 void rows_relay_log(struct run *run, uint32_t rank);

@@ -28,8 +28,8 @@ static struct store store_for(const char *option, const char *path)
 /* For killing and reaping. A command cannot start until that is done, so it is given more. */
 static int64_t reserve_ms(const struct options *options)
 {
-    const int64_t least_ms = options->command != NULL ? MIN(options->budget_ms / 2, 500) : 0;
-    return CLAMP(options->budget_ms / 10, least_ms, 10000);
+    const int64_t least_ms = options->command != NULL ? MIN(options->base_ms / 2, 500) : 0;
+    return CLAMP(options->base_ms / 10, least_ms, 10000);
 }
 
 void run_begin(struct run *run, char *const *arguments)
@@ -79,6 +79,7 @@ void run_wait(struct run *run, int64_t until_ms)
     }
     if (run->lead != NULL)
         lead_serve(run);
+    burn_serve(run);
     member_serve(run);
 }
 

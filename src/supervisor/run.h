@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cluster/member.h"
+#include "supervisor/burn.h"
 #include "supervisor/node.h"
 #include "supervisor/scope.h"
 #include "supervisor/store.h"
@@ -33,6 +34,8 @@ struct run {
     bool cut_is_told; /* by a finding that node 0 gives all nodes */
     struct node node;
     struct series local_groups;
+    struct burn burn;
+    struct series burn_groups; /* on a lone node */
     struct worker workers[WORKER_COUNT];
     struct member member;
     struct lead *lead; /* on node 0 of several */

@@ -23,6 +23,7 @@ static struct scope the_rest(const struct scope *scope)
     blame_scope(scope, &storage);
     rest.ledger = (struct ledger){0};
     rest.first_serial += scope->ledger.entry_count;
+    rest.placing_a_fault = false;
     rest.unit_count = 0;
     rest.units = malloc(scope->unit_count * sizeof *rest.units);
     bool all_out = rest.units == NULL || storage.failed;
@@ -42,7 +43,8 @@ static struct scope the_rest(const struct scope *scope)
     return rest;
 }
 
-void series_run(struct run *run, struct series *series, struct scope first, const struct ranks *ranks)
+static void run_scopes(struct run *run, struct series *series, struct scope first, const struct ranks *ranks,
+                       bool (*plan)(struct run *run, struct scope *scope))
 {
     series->rest = first;
     for (bool again = first.unit_count > 0; again;) {
@@ -52,11 +54,29 @@ void series_run(struct run *run, struct series *series, struct scope first, cons
         }
         struct scope *scope = &series->scopes[series->count++];
         *scope = series->rest;
-        while (plan_group(scope, run_left_ms(run)) && round_run(run, &scope->ledger, ranks))
+        while (plan(run, scope) && round_run(run, &scope->ledger, ranks))
             continue;
         series->rest = the_rest(scope);
         again = series->rest.unit_count < scope->unit_count && series->rest.unit_count >= 2;
     }
+}
+
+static bool plan_battery(struct run *run, struct scope *scope)
+{
+    return plan_group(scope, run_left_ms(run));
+}
+
+void series_run(struct run *run, struct series *series, struct scope first, const struct ranks *ranks)
+{
+    run_scopes(run, series, first, ranks, plan_battery);
+}
+
+void series_burn(struct run *run, struct series *series, const struct series *before,
+                 const struct ranks *ranks)
+{
+    /* With its empty ledger nobody is blamed, so this is a copy. */
+    if (before->rest.unit_count > 0)
+        run_scopes(run, series, the_rest(&before->rest), ranks, burn_plan_group);
 }
 
 void series_free(struct series *series)

@@ -6,4 +6,8 @@
 /* Takes over `first`, which holds the units. */
 void series_run(struct run *run, struct series *series, struct scope first, const struct ranks *ranks);
 
+/* Keeps collectives going during the burn, among those that have passed in `before`. */
+void series_burn(struct run *run, struct series *series, const struct series *before,
+                 const struct ranks *ranks);
+
 void series_free(struct series *series);

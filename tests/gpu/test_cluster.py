@@ -61,3 +61,8 @@ def test_min_nodes_lets_the_other_three_pass(tmp_path):
 def test_two_nodes_given_the_same_gpu():
     for result in Cluster(SHIPPED, 2, "--gpus", 0).run():
         result.expect("busy", "duplicate_gpu")
+
+
+def test_two_nodes_burn_together():
+    for result in rehearsal(2, 1, "--only", "nccl", "--burn", 6).run():
+        assert result.expect("pass")["checks"]["burn"] == "pass"

@@ -7,6 +7,7 @@ import sys
 import pytest
 from gpu import card
 from gpu.card import selftest
+from harness import spawn
 
 RUNS = 20
 
@@ -61,3 +62,23 @@ def test_a_hang_or_a_short_budget_is_answered_within_100_ms(capsys):
     with capsys.disabled():
         print(f"\n  worst overrun of a budget: {overrun_ms:.0f} ms")
     assert overrun_ms <= 100
+
+
+def test_a_minute_of_burning_holds_the_card_near_its_power_limit(capsys):
+    command = [
+        "nvidia-smi",
+        "--id=0",
+        "--query-gpu=power.draw",
+        "--format=csv,noheader,nounits",
+        "-lms",
+        "200",
+    ]
+    sampler = spawn(command, stdout=subprocess.PIPE)
+    result = selftest("--burn", "60s")
+    sampler.terminate()
+    watts = statistics.mean(map(float, sampler.stdout.read().split()))
+    limit = float(card.query("enforced.power.limit"))
+    with capsys.disabled():
+        print(f"\n  burn: {result.seconds:.1f} s; nvidia-smi saw {watts:.0f} of {limit:.0f} W throughout")
+        print(" ", {name: value for name, value in result["metrics"].items() if name.startswith("burn")})
+    assert result.expect("pass").seconds < result["budget_ms"] / 1000 and watts >= 0.9 * limit

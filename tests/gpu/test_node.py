@@ -141,6 +141,12 @@ def test_wait_outlasts_a_job_that_is_ending():
     assert running.finish().expect("pass")["waited_ms"] > 0
 
 
+def test_a_bit_flipped_midway_through_a_burn():
+    selftest("--burn", 6, "--inject", "burn").expect(
+        "fault", "wrong_result", "s of burning", " 1 wrong element"
+    )
+
+
 def start_and_wait_for_a_context(idle_mib, *arguments):
     running = Running(SHIPPED, "--gpus", 0, *arguments)
     wait_until(lambda: int(card.query("memory.used")) > idle_mib + 100, "a context")

@@ -72,3 +72,67 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     *count = infos[0].usedGpuMemory > 0;
     return NVML_SUCCESS;
 }
+
+/* NOLINTBEGIN(misc-unused-parameters) */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, unsigned *celsius)
+{
+    *celsius = 65;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t clock, unsigned *mhz)
+{
+    *mhz = 1500;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *milliwatts)
+{
+    *milliwatts = 693000;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned *milliwatts)
+{
+    *milliwatts = 700000;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned long long *causes)
+{
+    *causes =
+        nvmlClocksThrottleReasonSwPowerCap | (uint64_t)sim_fault_on(gpu_of(device), "sensor", "slowdown");
+    return NVML_SUCCESS;
+}
+
+/* Every card has some from before. A planted count grows with every reading. */
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
+                                         nvmlEccCounterType_t counter, unsigned long long *count)
+{
+    static uint64_t counts[2] = {7, 7};
+    counts[type] += (uint64_t)sim_fault_on(
+        gpu_of(device), "sensor", type == NVML_MEMORY_ERROR_TYPE_CORRECTED ? "corrected" : "uncorrected");
+    *count = counts[type];
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
+{
+    *set = (nvmlEventSet_t)&sim;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t set)
+{
+    return types == nvmlEventTypeXidCriticalError ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, unsigned timeout_ms)
+{
+    static uint32_t waits;
+    *event = (nvmlEventData_t){.eventData = (uint64_t)sim_fault("sensor", "xid")};
+    return event->eventData != 0 && waits++ == 1 ? NVML_SUCCESS : NVML_ERROR_TIMEOUT;
+}
+/* NOLINTEND(misc-unused-parameters) */

@@ -1,0 +1,253 @@
+#include "supervisor/burn.h"
+
+#include "common/util.h"
+#include "supervisor/crew.h"
+#include "supervisor/job.h"
+#include "supervisor/plan.h"
+#include "supervisor/report.h"
+#include "supervisor/rows.h"
+
+#include <string.h>
+
+enum {
+    SLICE_MS = 500,
+    SLICES_PER_MEMORY_PASS = 20,
+    COLLECTIVE_PERIOD_MS = 10000,
+    REPORT_PERIOD_MS = 60000,
+    EARLY_MS = 10000,
+    THROTTLED_SAMPLES = 3, /* a single one can be a transient */
+};
+
+double burn_mean(const struct burn_sums *sums, enum metric metric)
+{
+    const uint32_t i = metric - METRIC_BURN_RATE;
+    return sums->counts[i] > 0 ? sums->values[i] / sums->counts[i] : -1;
+}
+
+static void add_sample(struct burn_sums *sums, const struct record *record)
+{
+    for (uint32_t i = 0; i < BURN_METRICS; i++) {
+        double value;
+        if (record_value(record, (enum metric)(METRIC_BURN_RATE + i), &value)) {
+            sums->values[i] += value;
+            sums->counts[i]++;
+        }
+    }
+}
+
+/* At least four times in a burn. */
+static int64_t period_ms(const struct run *run, int64_t longest_ms)
+{
+    return MIN(longest_ms, run->options.burn_ms / 4);
+}
+
+void burn_begin(struct run *run)
+{
+    struct burn *burn = &run->burn;
+    if (run->options.burn_ms == 0 || burn->state != BURN_NOT_BEGUN || run->cut_short)
+        return;
+    burn->state = BURN_UNDER_WAY;
+    burn->started_ms = burn->reported_ms = burn->shown_ms = clock_ms();
+    burn->end_ms = burn->started_ms + run->options.burn_ms;
+    for (uint32_t rank = 0;
+         rank < run->node.rank_count && !member_was_told(&run->member, REASON_DUPLICATE_GPU); rank++) {
+        burn->burners[rank].lit = node_is_sound(&run->node, rank);
+        burn->burners[rank].state = burn->burners[rank].lit ? BURNER_FREE : BURNER_OUT;
+    }
+    rows_burn_begins(run);
+}
+
+static void take_slice(struct run *run, uint32_t rank, const struct record *slice)
+{
+    struct burn *burn = &run->burn;
+    struct burner *burner = &burn->burners[rank];
+    const int64_t elapsed_ms = MIN(clock_ms() - burn->started_ms, run->options.burn_ms - 1);
+    double value;
+    burner->state = record_failed(slice) ? BURNER_OUT : BURNER_FREE;
+    if (record_failed(slice) || (slice->reason >= REASON_FIRST_FINDING && !burner->warned)) {
+        struct record note = *slice;
+        TEXT_SET(note.detail, "after %.0f s of burning: %s", (double)elapsed_ms / 1e3, slice->detail);
+        ledger_add_note(&run->node.ledger, CHECK_BURN, (int32_t)rank, &note);
+        burner->warned = true;
+    }
+    if (record_failed(slice) || !record_value(slice, METRIC_BURN_RATE, &value))
+        return;
+    if (record_value(slice, METRIC_BURN_THROTTLED, &value) && value > 0 && slice->reason == REASON_OK)
+        TEXT_SET(burner->throttle, "%s", slice->detail);
+    burner->latest = (struct burn_sums){0};
+    add_sample(&burner->latest, slice);
+    add_sample(&burner->whole, slice);
+    add_sample(&burner->points[elapsed_ms * BURN_POINTS / run->options.burn_ms], slice);
+    if (elapsed_ms <= period_ms(run, EARLY_MS) || burn_mean(&burner->early, METRIC_BURN_RATE) < 0)
+        add_sample(&burner->early, slice);
+    else if (elapsed_ms >= run->options.burn_ms / 4 * 3)
+        add_sample(&burner->late, slice);
+}
+
+static void start_slice(struct run *run, uint32_t rank)
+{
+    struct burner *burner = &run->burn.burners[rank];
+    const enum check check = ++burner->slices % SLICES_PER_MEMORY_PASS == 2 ? CHECK_MEMORY : CHECK_BURN;
+    struct job job = job_new(&run->options, run->options.base_ms, run_left_ms(run),
+                             &(struct trial){check, PURPOSE_CONFIRM, .round = burner->slices});
+    job.rank = (int32_t)rank;
+    job.effort = EFFORT_LEAST;
+    job.limit_ms = (uint32_t)MIN(period_ms(run, 4 * (int64_t)SLICE_MS) / 4, run->burn.end_ms - clock_ms());
+    burner->state = BURNER_SLICING;
+    crew_ranks.start(run, &job, NULL);
+}
+
+static void judge_trend(struct run *run, uint32_t rank)
+{
+    const struct burner *burner = &run->burn.burners[rank];
+    const double early = burn_mean(&burner->early, METRIC_BURN_RATE);
+    const double late = burn_mean(&burner->late, METRIC_BURN_RATE);
+    const uint32_t throttled =
+        (uint32_t)(burner->whole.values[METRIC_BURN_THROTTLED - METRIC_BURN_RATE] / 100);
+    struct record note = {0};
+    if (throttled >= THROTTLED_SAMPLES) {
+        record_fail(&note, REASON_THROTTLED, "slowed down in %u samples; the last: %s", throttled,
+                    burner->throttle);
+    } else if (late > 0 && speed_level(late / early) != LAG_NONE) {
+        record_fail(&note, REASON_BURN_SLOW, "sagged from %.0f to %.0f TFLOP/s, %.0f%% of its start", early,
+                    late, 100 * late / early);
+        note.flags = speed_level(late / early) == LAG_WARN ? RECORD_ADVISORY : 0;
+    }
+    if (note.reason != REASON_NOT_RUN && node_is_judged(&run->node, rank))
+        ledger_add_note(&run->node.ledger, CHECK_BURN, (int32_t)rank, &note);
+}
+
+/* The whole burn goes into the ledger as one long measurement, which siblings and --min then judge. */
+static void conclude(struct run *run)
+{
+    struct ledger *ledger = &run->node.ledger;
+    run->burn.state = BURN_OVER;
+    for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
+        const struct burner *burner = &run->burn.burners[rank];
+        if (burner->state == BURNER_OUT || burn_mean(&burner->whole, METRIC_BURN_RATE) < 0)
+            continue;
+        struct record whole = {REASON_OK, .elapsed_ms = (uint32_t)run->options.burn_ms};
+        for (enum metric metric = METRIC_BURN_RATE; metric < METRIC_COUNT; metric++)
+            record_measure(&whole, metric, burn_mean(&burner->whole, metric));
+        ledger_add_answer(ledger, CHECK_BURN, PURPOSE_CONFIRM, (int32_t)rank, &whole);
+        judge_trend(run, rank);
+    }
+}
+
+static void write_interim_report(struct run *run)
+{
+    struct store *store = &run->stores[STORE_REPORT];
+    if (store->path == NULL || clock_ms() - run->burn.reported_ms < period_ms(run, REPORT_PERIOD_MS) ||
+        run->burn.end_ms - clock_ms() < period_ms(run, REPORT_PERIOD_MS) / 2 || !store_is_done(store))
+        return;
+    struct verdict verdict;
+    struct buffer content = {0};
+    run->burn.reported_ms = clock_ms();
+    verdict_reach(run, &verdict);
+    report_render(run, &verdict, &content);
+    store_write(store, &content);
+    verdict_free(&verdict);
+    buffer_free(&content);
+}
+
+static void give_turn(struct run *run, struct burner *burner)
+{
+    if (burner->turn != TURN_WAITING || burner->state == BURNER_SLICING)
+        return;
+    burner->turn = burner->lit && burner->state == BURNER_OUT ? TURN_REFUSED : TURN_TAKEN;
+    if (burner->turn == TURN_TAKEN)
+        crew_ranks.start(run, &burner->job, burner->group_id);
+}
+
+void burn_serve(struct run *run)
+{
+    struct burn *burn = &run->burn;
+    bool busy = false;
+    if (burn->state != BURN_UNDER_WAY)
+        return;
+    for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
+        struct burner *burner = &burn->burners[rank];
+        const struct record *slice =
+            burner->state == BURNER_SLICING ? crew_ranks.look(run, (int32_t)rank).record : NULL;
+        if (slice != NULL)
+            take_slice(run, rank, slice);
+        give_turn(run, burner);
+        const bool wanted = burner->state == BURNER_FREE && (clock_ms() < burn->end_ms);
+        if (wanted && burner->turn != TURN_TAKEN)
+            start_slice(run, rank);
+        busy |= wanted || burner->state == BURNER_SLICING;
+    }
+    if (!busy) {
+        conclude(run);
+        return;
+    }
+    rows_burn(run);
+    write_interim_report(run);
+}
+
+void burn_abandon(struct run *run)
+{
+    if (run->burn.state == BURN_UNDER_WAY) {
+        run->burn.state = BURN_OVER;
+        run_cut(run, CHECK_BURN, "");
+    }
+}
+
+static void start(struct run *run, const struct job *job, const uint8_t *group_id)
+{
+    struct burner *burner = &run->burn.burners[job->rank];
+    burner->job = *job;
+    burner->turn = TURN_WAITING;
+    if (group_id != NULL)
+        memcpy(burner->group_id, group_id, GROUP_ID_BYTES);
+    give_turn(run, burner);
+}
+
+static struct sight look(struct run *run, int32_t rank)
+{
+    /* The burn has its own finding. This record only takes the rank out of its group. */
+    static const struct record gone = {.reason = REASON_NODE_LOST};
+    static const struct record not_run = {.reason = REASON_NOT_RUN};
+    struct burner *burner = &run->burn.burners[rank];
+    struct sight sight = {0};
+    if (burner->turn == TURN_TAKEN)
+        sight = crew_ranks.look(run, rank);
+    else if (burner->turn >= TURN_REFUSED)
+        sight.record = burner->turn == TURN_REFUSED ? &gone : &not_run;
+    if (sight.record != NULL)
+        burner->turn = TURN_NONE;
+    return sight;
+}
+
+static void cancel(struct run *run, int32_t rank, bool hung)
+{
+    struct burner *burner = &run->burn.burners[rank];
+    if (burner->turn == TURN_TAKEN)
+        crew_ranks.cancel(run, rank, hung);
+    else if (burner->turn == TURN_WAITING)
+        burner->turn = TURN_CANCELLED;
+}
+
+const struct ranks burn_ranks = {start, look, cancel};
+
+bool burn_plan_group(struct run *run, struct scope *scope)
+{
+    struct ledger *ledger = &scope->ledger;
+    if (scope->unit_count < 2)
+        return false;
+    if (ledger->trial_count > 0) {
+        const struct trial *last = &ledger->trials[ledger->trial_count - 1];
+        if (scope->placing_a_fault || ledger_outcome(ledger, last).kind != OUTCOME_PASSED)
+            return plan_group(scope, run_left_ms(run));
+        if (ledger->trial_count > 1)
+            ledger_drop_last(ledger);
+        const int64_t next_ms = MIN(clock_ms() + period_ms(run, COLLECTIVE_PERIOD_MS), run->burn.end_ms);
+        while (clock_ms() < next_ms && !run_must_stop(run))
+            run_wait(run, next_ms);
+    }
+    if (clock_ms() >= run->burn.end_ms && ledger->trial_count > 0)
+        return false;
+    ledger->round++;
+    scope_add_trial(scope, CHECK_OVERLAP, PURPOSE_CONFIRM, NO_UNIT, NO_UNIT, run_left_ms(run));
+    return true;
+}

@@ -1,0 +1,61 @@
+/* --burn. Every sound GPU runs slices of load, one after another, whatever else the supervisor is waiting
+ * for. A group's step takes its turn between two slices, so the GPUs burn on if their group or node 0 is
+ * lost. */
+#pragma once
+
+#include "supervisor/ledger.h"
+
+struct run;
+struct scope;
+
+/* The series has this many points however long the burn is. */
+enum { BURN_POINTS = 120, BURN_METRICS = METRIC_COUNT - METRIC_BURN_RATE };
+
+/* Sums of the burn's metrics, and how many samples each has. */
+struct burn_sums {
+    double values[BURN_METRICS];
+    uint32_t counts[BURN_METRICS];
+};
+
+struct burner {
+    enum { BURNER_OUT, BURNER_FREE, BURNER_SLICING } state;
+    enum { TURN_NONE, TURN_WAITING, TURN_TAKEN, TURN_REFUSED, TURN_CANCELLED } turn; /* of a group's step */
+    struct job job;
+    uint8_t group_id[GROUP_ID_BYTES];
+    bool lit;
+    bool warned;
+    uint32_t slices;
+    struct burn_sums latest;
+    struct burn_sums early; /* what the speed may sag from */
+    struct burn_sums late;
+    struct burn_sums whole;
+    struct burn_sums points[BURN_POINTS];
+    char throttle[DETAIL_BYTES]; /* the last sample that showed it */
+};
+
+struct burn {
+    enum { BURN_NOT_BEGUN, BURN_UNDER_WAY, BURN_OVER } state;
+    int64_t started_ms;
+    int64_t end_ms;
+    int64_t shown_ms;
+    int64_t reported_ms;
+    struct burner burners[RANK_LIMIT];
+};
+
+/* The way to this node's ranks that lets slices and groups take turns. */
+extern const struct ranks burn_ranks;
+
+/* Does nothing without --burn, or a second time. */
+void burn_begin(struct run *run);
+
+/* Takes in the slices that have ended and starts the next. Call it after every poll. */
+void burn_serve(struct run *run);
+
+/* Stops without a verdict on the trend, as when the run is cut short. */
+void burn_abandon(struct run *run);
+
+/* The planner for groups during a burn. It waits between collectives, and keeps its ledger from growing. */
+bool burn_plan_group(struct run *run, struct scope *scope);
+
+/* Negative if there is no sample. */
+double burn_mean(const struct burn_sums *sums, enum metric metric);
