@@ -9,6 +9,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 . "$root/tools/toolkit.sh"
 # shellcheck source=tools/develop.sh
 . "$root/tools/develop.sh"
+# shellcheck source=tools/package.sh
+. "$root/tools/package.sh"
 
 usage() {
     cat <<'EOF'
@@ -19,6 +21,7 @@ Usage: ./build.sh [COMMAND]
   sim                     make build/selftest-sim, which needs no GPU
   test [PYTEST-ARG]...    install what the tests need and run them; needs no GPU
   gpu-test [PYTEST-ARG]...  test build/selftest on this machine's GPU
+  package                 make a tarball and a .deb in build/package
   bench                   measure node 0's time and memory with up to 1024 nodes
   lint                    check formatting, run the linters, compile with warnings as errors
 
@@ -29,7 +32,7 @@ EOF
 command=${1:-build}
 [ $# -eq 0 ] || shift
 case $command in
-build | sim | bench | lint) [ $# -eq 0 ] || die "'$command' takes no arguments, but got '$1'" ;;
+build | sim | package | bench | lint) [ $# -eq 0 ] || die "'$command' takes no arguments, but got '$1'" ;;
 esac
 
 case $command in
@@ -41,6 +44,7 @@ run)
 sim) (build_targets sim) ;;
 test) run_tests "$@" ;;
 gpu-test) run_gpu_tests "$@" ;;
+package) make_packages ;;
 bench) run_benchmark ;;
 lint) run_linters ;;
 help | -h | --help) usage ;;

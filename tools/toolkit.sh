@@ -7,11 +7,13 @@ pinned_cuda=(
     cuda-cccl_linux-64=12.8.90 cuda-nvml-dev=12.8.90 cuda-cuobjdump=12.8.90
     cuda-nvcc-tools=12.8.93 cuda-nvcc-dev_linux-64=12.8.93 cuda-nvcc-impl=12.8.93
     cuda-crt-tools=12.8.93 cuda-crt-dev_linux-64=12.8.93 cuda-nvvm-tools=12.8.93 cuda-nvvm-impl=12.8.93
+    sysroot_linux-64=2.28 libstdcxx-devel_linux-64=12.4.0 libgcc-devel_linux-64=12.4.0
 )
 pinned_nccl=libnccl-dev=2.22.3-1-1
 pinned_nccl_sha256=260d89758ab6287f967f217a23cf0c5629ec3a40cfdca1b781064f48df7fb8dc
 
 declare -A toolkit
+old_glibc_flags=
 
 # locate_part FILE PREFIX...: sets toolkit[FILE], or adds FILE to toolkit_lacks.
 locate_part() {
@@ -71,6 +73,10 @@ choose_toolkit() {
     fetch_toolkit "$PWD/build/toolkit"
     locate_toolkit build/toolkit/cuda build/toolkit/nccl/usr ||
         die "build/toolkit lacks ${toolkit_lacks[*]}: remove it and try again"
+    # Linking against an old glibc, and a C++ library built for it, lets the file run on old images.
+    local sysroot=build/toolkit/cuda/x86_64-conda-linux-gnu/sysroot
+    old_glibc_flags="--sysroot=$sysroot -B$sysroot/usr/lib64 -L$sysroot/usr/lib64 -L$sysroot/lib64"
+    old_glibc_flags+=" -Lbuild/toolkit/cuda/lib/gcc/x86_64-conda-linux-gnu/12.4.0"
 }
 
 # Prints those of nvcc's architectures that both archives have machine code for. Code for one minor
@@ -103,6 +109,7 @@ CUDA_INCLUDE := ${toolkit[cuda.h]%/*}
 NCCL_HEADER := ${toolkit[nccl.h]}
 CUDA_LIB := ${toolkit[libcudart_static.a]%/*}
 ARCHIVES := ${toolkit[libnccl_static.a]} ${toolkit[libcublasLt_static.a]} ${toolkit[libcudart_static.a]} ${toolkit[libculibos.a]}
+OLD_GLIBC_FLAGS := $old_glibc_flags
 ARCHITECTURES := $architectures
 EOF
 }
