@@ -1,5 +1,6 @@
 #cloud-config
 # The same text for all four instances. The one that owns the name gpu-0 leads.
+# The image has slurmd disabled. This runs at the first boot only.
 runcmd:
   - |
     /usr/local/bin/selftest --wait --budget 20m --nodes 4 --min-nodes 3 --master gpu-0 \

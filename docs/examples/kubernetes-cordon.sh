@@ -3,13 +3,14 @@
 # Usage: kubernetes-cordon.sh [LABEL-SELECTOR]
 set -eu
 
-# A guarded container that keeps restarting has its code in lastState.
-codes='{.status.containerStatuses[*].state.terminated.exitCode} {.status.containerStatuses[*].lastState.terminated.exitCode}'
+# A guarded container that keeps restarting has its line in lastState.
+lines='{.status.containerStatuses[*].state.terminated.message} {.status.containerStatuses[*].lastState.terminated.message}'
 pods=$(kubectl get pods --selector "${1:-job-name=selftest}" \
-    --output "jsonpath={range .items[*]}{.spec.nodeName} $codes{\"\\n\"}{end}")
+    --output "jsonpath={range .items[*]}{.spec.nodeName} $lines{\"\\n\"}{end}")
 
-echo "$pods" | while read -r node seen; do
-    case " $seen " in
-    *" 12 "* | *" 13 "* | *" 14 "* | *" 15 "*) kubectl cordon "$node" ;;
-    esac
+printf '%s\n' "$pods" | while read -r node seen; do
+    # By the line, since the guarded program may exit with these codes for reasons of its own.
+    if printf '%s\n' "$seen" | grep -qE '^[{]"selftest":1,.*"exit":1[2-5],'; then
+        kubectl cordon "$node"
+    fi
 done

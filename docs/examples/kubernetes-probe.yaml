@@ -16,6 +16,8 @@ spec:
           # A GPU that is merely full or busy is alive.
           command: [/usr/local/bin/selftest, --quiet, --shared, --only, "launch,gemm", --budget, 30s,
                     --tolerate, "busy,incomplete"]
+        # Longer than the guard's budget: a probe beside the guard would slow it and take its memory.
+        initialDelaySeconds: 90
         periodSeconds: 120
         timeoutSeconds: 35
         failureThreshold: 2

@@ -15,6 +15,8 @@ enum {
     COLLECTIVE_PERIOD_MS = 10000,
     REPORT_PERIOD_MS = 60000,
     EARLY_MS = 10000,
+    LAST_SLICE_MS = 1000,  /* kept back for the last slice and for word of it */
+    FROZEN_MS = 2000,      /* a gap this long between polls means that nothing was burning */
     THROTTLED_SAMPLES = 3, /* a single one can be a transient */
 };
 
@@ -41,6 +43,26 @@ static int64_t period_ms(const struct run *run, int64_t longest_ms)
     return MIN(longest_ms, run->options.burn_ms / 4);
 }
 
+/* Better to say so now than after a night. A small shortfall only shortens the burn. */
+static bool fit_budget(struct run *run)
+{
+    const int64_t short_ms = run->burn.end_ms + LAST_SLICE_MS - run->work_deadline_ms;
+    struct record note = {0};
+    if (short_ms > run->options.burn_ms / 10) {
+        run->burn.state = BURN_OVER;
+        TEXT_SET(note.call, "its start, for which %.0f s more are needed", (double)short_ms / 1e3 + 0.5);
+        run_cut(run, CHECK_BURN, note.call);
+        return false;
+    }
+    if (short_ms > 0) {
+        run->burn.end_ms -= short_ms;
+        record_warn(&note, REASON_BUDGET_EXCEEDED, "the burn was shortened by %.1f s to fit the budget",
+                    (double)short_ms / 1e3);
+        ledger_add_note(&run->node.ledger, CHECK_BURN, NO_RANK, &note);
+    }
+    return true;
+}
+
 void burn_begin(struct run *run)
 {
     struct burn *burn = &run->burn;
@@ -48,7 +70,10 @@ void burn_begin(struct run *run)
         return;
     burn->state = BURN_UNDER_WAY;
     burn->started_ms = burn->reported_ms = burn->shown_ms = clock_ms();
+    burn->served_ms = burn->started_ms;
     burn->end_ms = burn->started_ms + run->options.burn_ms;
+    if (!fit_budget(run))
+        return;
     for (uint32_t rank = 0;
          rank < run->node.rank_count && !member_was_told(&run->member, REASON_DUPLICATE_GPU); rank++) {
         burn->burners[rank].lit = node_is_sound(&run->node, rank);
@@ -63,8 +88,9 @@ static void take_slice(struct run *run, uint32_t rank, const struct record *slic
     struct burner *burner = &burn->burners[rank];
     const int64_t elapsed_ms = MIN(clock_ms() - burn->started_ms, run->options.burn_ms - 1);
     double value;
-    burner->state = record_failed(slice) ? BURNER_OUT : BURNER_FREE;
-    if (record_failed(slice) || (slice->reason >= REASON_FIRST_FINDING && !burner->warned)) {
+    const bool fatal = record_failed(slice) && !run->options.tolerated[slice->reason];
+    burner->state = fatal ? BURNER_OUT : BURNER_FREE;
+    if (fatal || (slice->reason >= REASON_FIRST_FINDING && !burner->warned)) {
         struct record note = *slice;
         TEXT_SET(note.detail, "after %.0f s of burning: %s", (double)elapsed_ms / 1e3, slice->detail);
         ledger_add_note(&run->node.ledger, CHECK_BURN, (int32_t)rank, &note);
@@ -72,8 +98,13 @@ static void take_slice(struct run *run, uint32_t rank, const struct record *slic
     }
     if (record_failed(slice) || !record_value(slice, METRIC_BURN_RATE, &value))
         return;
-    if (record_value(slice, METRIC_BURN_THROTTLED, &value) && value > 0 && slice->reason == REASON_OK)
-        TEXT_SET(burner->throttle, "%s", slice->detail);
+    if (record_value(slice, METRIC_BURN_THROTTLED, &value) && value > 0 &&
+        ++burner->throttled == THROTTLED_SAMPLES && node_is_judged(&run->node, rank)) {
+        struct record note = {0};
+        record_fail(&note, REASON_THROTTLED, "slowed down for the third time after %.0f s of burning: %s",
+                    (double)elapsed_ms / 1e3, slice->detail);
+        ledger_add_note(&run->node.ledger, CHECK_BURN, (int32_t)rank, &note);
+    }
     burner->latest = (struct burn_sums){0};
     add_sample(&burner->latest, slice);
     add_sample(&burner->whole, slice);
@@ -87,7 +118,9 @@ static void take_slice(struct run *run, uint32_t rank, const struct record *slic
 static void start_slice(struct run *run, uint32_t rank)
 {
     struct burner *burner = &run->burn.burners[rank];
-    const enum check check = ++burner->slices % SLICES_PER_MEMORY_PASS == 2 ? CHECK_MEMORY : CHECK_BURN;
+    const bool memory_due = ++burner->slices % SLICES_PER_MEMORY_PASS == 2;
+    const enum check check =
+        memory_due && !(run->options.skip >> CHECK_MEMORY & 1) ? CHECK_MEMORY : CHECK_BURN;
     struct job job = job_new(&run->options, run->options.base_ms, run_left_ms(run),
                              &(struct trial){check, PURPOSE_CONFIRM, .round = burner->slices});
     job.rank = (int32_t)rank;
@@ -102,13 +135,8 @@ static void judge_trend(struct run *run, uint32_t rank)
     const struct burner *burner = &run->burn.burners[rank];
     const double early = burn_mean(&burner->early, METRIC_BURN_RATE);
     const double late = burn_mean(&burner->late, METRIC_BURN_RATE);
-    const uint32_t throttled =
-        (uint32_t)(burner->whole.values[METRIC_BURN_THROTTLED - METRIC_BURN_RATE] / 100);
     struct record note = {0};
-    if (throttled >= THROTTLED_SAMPLES) {
-        record_fail(&note, REASON_THROTTLED, "slowed down in %u samples; the last: %s", throttled,
-                    burner->throttle);
-    } else if (late > 0 && speed_level(late / early) != LAG_NONE) {
+    if (late > 0 && speed_level(late / early) != LAG_NONE) {
         record_fail(&note, REASON_BURN_SLOW, "sagged from %.0f to %.0f TFLOP/s, %.0f%% of its start", early,
                     late, 100 * late / early);
         note.flags = speed_level(late / early) == LAG_WARN ? RECORD_ADVISORY : 0;
@@ -165,6 +193,12 @@ void burn_serve(struct run *run)
     bool busy = false;
     if (burn->state != BURN_UNDER_WAY)
         return;
+    const int64_t gap_ms = clock_ms() - burn->served_ms;
+    burn->served_ms += gap_ms;
+    if (gap_ms > FROZEN_MS) {
+        burn->started_ms += gap_ms;
+        burn->end_ms += gap_ms;
+    }
     for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
         struct burner *burner = &burn->burners[rank];
         const struct record *slice =
@@ -188,7 +222,8 @@ void burn_serve(struct run *run)
 void burn_abandon(struct run *run)
 {
     if (run->burn.state == BURN_UNDER_WAY) {
-        run->burn.state = BURN_OVER;
+        conclude(run);
+        run->burn.abandoned = true;
         run_cut(run, CHECK_BURN, "");
     }
 }
@@ -233,7 +268,7 @@ const struct ranks burn_ranks = {start, look, cancel};
 bool burn_plan_group(struct run *run, struct scope *scope)
 {
     struct ledger *ledger = &scope->ledger;
-    if (scope->unit_count < 2)
+    if (scope->unit_count < 2 || (run->options.skip >> CHECK_OVERLAP & 1))
         return false;
     if (ledger->trial_count > 0) {
         const struct trial *last = &ledger->trials[ledger->trial_count - 1];

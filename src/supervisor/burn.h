@@ -30,13 +30,15 @@ struct burner {
     struct burn_sums late;
     struct burn_sums whole;
     struct burn_sums points[BURN_POINTS];
-    char throttle[DETAIL_BYTES]; /* the last sample that showed it */
+    uint32_t throttled; /* samples */
 };
 
 struct burn {
     enum { BURN_NOT_BEGUN, BURN_UNDER_WAY, BURN_OVER } state;
+    bool abandoned;
     int64_t started_ms;
     int64_t end_ms;
+    int64_t served_ms;
     int64_t shown_ms;
     int64_t reported_ms;
     struct burner burners[RANK_LIMIT];
@@ -51,7 +53,7 @@ void burn_begin(struct run *run);
 /* Takes in the slices that have ended and starts the next. Call it after every poll. */
 void burn_serve(struct run *run);
 
-/* Stops without a verdict on the trend, as when the run is cut short. */
+/* Cuts a burn that is under way short, and judges what there is of it. */
 void burn_abandon(struct run *run);
 
 /* The planner for groups during a burn. It waits between collectives, and keeps its ledger from growing. */

@@ -42,6 +42,8 @@ static struct coverage within_node(const struct run *run, uint32_t rank, enum ch
         why_skipped = "NCCL takes one MIG slice of a card";
     if (why_skipped != NULL)
         return (struct coverage){STATE_SKIP, why_skipped};
+    if (check == CHECK_BURN && run->burn.abandoned)
+        return not_run;
     const struct record *record = find_record(&node->ledger, (int32_t)rank, check);
     for (uint32_t i = run->local_groups.count; record == NULL && i-- > 0;)
         record = find_record(&run->local_groups.scopes[i].ledger, (int32_t)rank, check);

@@ -7,8 +7,9 @@
 #include "supervisor/scope.h"
 #include "supervisor/store.h"
 
-/* How often the rest may start again without the units that were blamed. */
-enum { SCOPE_LIMIT = 4 };
+/* How often the rest may start again without the units that were blamed. A long burn on many nodes meets
+ * more. */
+enum { BATTERY_SCOPE_LIMIT = 4, SCOPE_LIMIT = 64 };
 
 struct series {
     struct scope scopes[SCOPE_LIMIT];
@@ -35,7 +36,7 @@ struct run {
     struct node node;
     struct series local_groups;
     struct burn burn;
-    struct series burn_groups; /* on a lone node */
+    struct series burn_groups; /* on a node that burns alone */
     struct worker workers[WORKER_COUNT];
     struct member member;
     struct lead *lead; /* on node 0 of several */

@@ -48,7 +48,8 @@ static void run_scopes(struct run *run, struct series *series, struct scope firs
 {
     series->rest = first;
     for (bool again = first.unit_count > 0; again;) {
-        if (series->count == SCOPE_LIMIT || run->cut_short) {
+        if (series->count == (plan == burn_plan_group ? SCOPE_LIMIT : BATTERY_SCOPE_LIMIT) ||
+            run->cut_short) {
             series->rest.unit_count = 0; /* they have not passed together */
             return;
         }

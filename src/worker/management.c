@@ -14,11 +14,17 @@
     X(DeviceGetSerial) \
     X(DeviceGetMigMode) \
     X(DeviceGetVirtualizationMode) \
+    X(DeviceGetMemoryInfo_v2) \
+    X(DeviceGetComputeRunningProcesses_v3) \
     X(DeviceGetTemperature) \
     X(DeviceGetPowerUsage) \
-    X(DeviceGetEnforcedPowerLimit) X(DeviceGetClockInfo) X(DeviceGetCurrentClocksThrottleReasons) \
-        X(DeviceGetTotalEccErrors) X(EventSetCreate) X(DeviceRegisterEvents) X(EventSetWait_v2) \
-            X(DeviceGetMemoryInfo_v2) X(DeviceGetComputeRunningProcesses_v3)
+    X(DeviceGetEnforcedPowerLimit) \
+    X(DeviceGetClockInfo) \
+    X(DeviceGetCurrentClocksThrottleReasons) \
+    X(DeviceGetTotalEccErrors) \
+    X(EventSetCreate) \
+    X(DeviceRegisterEvents) \
+    X(EventSetWait_v2)
 
 /* CUDA 13 deprecates two of these for successors that older drivers lack. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"

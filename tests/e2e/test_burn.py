@@ -3,6 +3,8 @@
 import os
 import pty
 import re
+import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -79,9 +81,41 @@ def test_a_hang_is_found_as_soon_however_long_the_burn():
     result.expect("hang", "call_stuck", "for 2.")
 
 
-def test_a_burn_that_the_budget_cuts_is_incomplete():
-    result = run(SIM, "--burn", 2, "--budget", 2.2, env={"SIM_FAULTS": "pause:cuInit=500"})
-    assert result.expect("incomplete", "budget_exceeded")["checks"]["burn"] == "not_run"
+def test_a_burn_that_cannot_fit_does_not_start():
+    result = run(SIM, "--only", "driver", "--burn", 5, "--budget", 5.5)
+    assert result.expect("incomplete", "budget_exceeded", "more are needed")["checks"]["burn"] == "not_run"
+
+
+def test_a_burn_that_nearly_fits_is_shortened():
+    result = run(SIM, "--only", "driver", "--burn", 10, "--budget", 11)
+    assert result.expect("warn", "budget_exceeded", "shortened")["checks"]["burn"] == "pass"
+
+
+def test_an_interrupted_burn_keeps_what_it_has_found():
+    running = Running(SIM, "--only", "driver", "--burn", 12, env={"SIM_FAULTS": "sensor:slowdown=64"})
+    while b"burning" not in running.process.stderr.readline():
+        assert running.process.poll() is None
+    running.process.terminate()
+    result = running.finish()
+    assert [finding["reason"] for finding in result["findings"]] == ["interrupted", "throttled"]
+    assert result["metrics"]["burn_throttled_pct"] == 100 and result["checks"]["burn"] == "not_run"
+
+
+def test_time_spent_frozen_is_not_burning():
+    running = Running(SIM, "--only", "driver", "--burn", 3)
+    assert b"driver" in running.process.stderr.readline()
+    running.process.send_signal(signal.SIGSTOP)
+    time.sleep(3)  # the case itself
+    running.process.send_signal(signal.SIGCONT)
+    assert running.finish().expect("pass").seconds > 5.5
+
+
+def test_what_is_tolerated_or_skipped_does_not_end_the_burn():
+    env = {"SIM_GPUS": 2, "SIM_FAULTS": "sensor:xid=74 corrupt:nccl memory:aliased"}
+    result = run(
+        SIM, "--only", "driver", "--burn", 3, "--tolerate", "xid", "--skip", "overlap,memory", env=env
+    )
+    assert result.expect("warn", "xid").seconds >= 3 and len(result["findings"]) == 2
 
 
 def test_the_report_is_rewritten_as_unfinished_and_memory_stays_level(tmp_path):

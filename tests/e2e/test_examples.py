@@ -153,7 +153,9 @@ def test_the_indexed_job_and_the_cordon(machine):
     assert codes == [17, 12, 17, 17] and set(codes) <= set(
         job["podFailurePolicy"]["rules"][1]["onExitCodes"]["values"]
     )
-    listing = "".join(f"n{n} {code} \n" for n, code in enumerate(codes)) + "restarting  15\nrunning  \n"
+    line = '{{"selftest":1,"status":"-","exit":{},"detail":""}}\n'
+    listing = "".join(f"n{n} {line.format(code)} \n" for n, code in enumerate(codes))
+    listing += f"restarting  {line.format(15)}\nrunning  \nown_exit 12 \n"
     assert machine.run([str(EXAMPLES / "kubernetes-cordon.sh")], PODS=listing) == 0
     assert machine.calls() == ["cordon n1", "cordon restarting"]
 
