@@ -12,7 +12,7 @@ void check_burn(struct task *task)
     const struct shape shape =
         product_square(task, task_is_shared(task) ? PRODUCT_DEPTH_LIMIT / 2 : PRODUCT_DEPTH_LIMIT);
     struct product product;
-    double products = 0;
+    uint32_t products = 0;
     double total_seconds = 0;
     management_watch(task);
     product_open(task, &product, shape);
@@ -35,5 +35,6 @@ void check_burn(struct task *task)
     }
     product_close(&product);
     const double side = shape.depth;
-    record_measure(task->record, METRIC_BURN_RATE, products * 2 * side * side * side / 1e12 / total_seconds);
+    record_measure(task->record, METRIC_BURN_RATE,
+                   2.0 * products * side * side * side / 1e12 / total_seconds);
 }
