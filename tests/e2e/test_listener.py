@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import struct
 import subprocess
@@ -85,10 +86,10 @@ def test_a_peers_text_stays_text(program, tmp_path):
 def test_a_lone_node_does_not_listen():
     running = Running(SIM, "--nodes", 1, "--master", "127.0.0.1", "--inject", "launch:hang")
     assert b"driver" in running.process.stderr.readline()
-    descriptors = Path(f"/proc/{running.process.pid}/fd")
-    sockets = {
-        target[8:-1] for target in map(os.readlink, descriptors.iterdir()) if target.startswith("socket:")
-    }
+    sockets = set()
+    for descriptor in Path(f"/proc/{running.process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # it opens and closes files in /proc all the time
+            sockets |= set(re.findall(r"^socket:\[(\d+)\]$", os.readlink(descriptor)))
     local = {row.split()[6] for row in Path("/proc/net/unix").read_text().splitlines()}
     assert sockets and sockets <= local
 
