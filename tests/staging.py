@@ -1,11 +1,14 @@
 """Surroundings for a run: namespaces, a fake host, a hung file system."""
 
+import contextlib
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, spawn
+from harness import ROOT, spawn, wait_until
 
 FAKE_DRIVER = {"LD_LIBRARY_PATH": ROOT / "build/sim"}
 
@@ -33,6 +36,44 @@ def fake_host(root, gpus=(), module=None):
         text = f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {module}  Release Build\n"
         (root / "proc/driver/nvidia/version").write_text(text)
     return {"SIM_ROOT": root}
+
+
+def fake_files(root, files):
+    """A SIM_ROOT with these texts, and a /dev/shm."""
+    (root / "dev/shm").mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(os.fsencode(text))
+    return {"SIM_ROOT": root}
+
+
+def after_shell(script, *arguments):
+    """A command prefix that first runs a script, such as one that mounts."""
+    return ["sh", "-ec", f'{script}; shift {len(arguments)}; exec "$@"', "-", *arguments]
+
+
+@contextlib.contextmanager
+def own_cgroup(controller, settings):
+    """A command prefix that enters a new version 1 cgroup below ours. Skips where none can be made."""
+    ours = re.search(rf"^\d+:{controller}:(.*)$", Path("/proc/self/cgroup").read_text(), re.M)
+    folder = Path(f"/sys/fs/cgroup/{controller}{ours[1] if ours else '/none'}/selftest-{os.getpid()}")
+    try:
+        folder.mkdir()
+    except OSError:
+        pytest.skip(f"this machine allows no {controller} cgroup")
+    try:
+        for name, value in settings.items():
+            (folder / name).write_text(str(value))
+        yield after_shell('echo $$ >"$1"', folder / "cgroup.procs")
+    finally:
+        wait_until(lambda: not (folder / "cgroup.procs").read_text(), "the cgroup to empty")
+        folder.rmdir()
+
+
+def as_nobody():
+    if os.getuid() != 0:
+        pytest.skip("only root can become another user")
+    return ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
 # Answers the kernel's greeting, then takes every request and answers none. A process that waits on a

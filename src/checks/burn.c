@@ -2,8 +2,8 @@
  * Catches what shows only when hot. The supervisor strings the slices together and judges the trend. */
 #include "checks/checks.h"
 #include "common/util.h"
-#include "worker/management.h"
 #include "worker/product.h"
+#include "worker/sensors.h"
 
 enum { PRODUCTS_PER_BATCH = 8 };
 
@@ -14,7 +14,7 @@ void check_burn(struct task *task)
     struct product product;
     uint32_t products = 0;
     double total_seconds = 0;
-    management_watch(task);
+    sensors_watch(task);
     product_open(task, &product, shape);
     product_multiply(task, &product);
     product_verify(task, &product);
@@ -28,7 +28,7 @@ void check_burn(struct task *task)
         }
         last = clock_ms() - task->started_ms >= task->step->limit_ms;
         if (last)
-            management_sample(task);
+            sensors_sample_burn(task);
         gpu_timer_stop(task, &seconds);
         product_judge(task, &product);
         total_seconds += seconds;

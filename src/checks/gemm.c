@@ -2,6 +2,7 @@
  * Catches wrong or slow tensor cores. Misses the other number types, and faults that need heat. */
 #include "checks/checks.h"
 #include "worker/product.h"
+#include "worker/sensors.h"
 
 enum { SAMPLES = 10 };
 
@@ -25,7 +26,7 @@ void check_gemm(struct task *task)
     for (uint32_t sample = 0; task_repeat(task, sample, SAMPLES); sample++) {
         gpu_timer_start(task);
         product_multiply(task, &product);
-        gpu_timer_stop(task, &best_seconds);
+        gpu_timer_stop_after(task, sensors_sample_clocks, &best_seconds);
         product_verify(task, &product);
     }
     product_close(&product);

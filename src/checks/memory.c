@@ -3,6 +3,7 @@
  * Misses bits that fade over time, and the memory that the driver or others hold. */
 #include "checks/checks.h"
 #include "common/util.h"
+#include "worker/sensors.h"
 #include "worker/verify.h"
 
 enum {
@@ -34,6 +35,12 @@ static void take_memory(struct task *task, uint64_t wanted, struct pieces *piece
         task_stop(task, REASON_GPU_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, "no GPU memory can be allocated");
 }
 
+static void sample_sensors(struct task *task)
+{
+    sensors_sample_clocks(task);
+    sensors_sample_link(task);
+}
+
 /* Everything is written before anything is read, so two addresses that share a cell disagree. */
 static void write_and_verify(struct task *task, const struct pieces *pieces, struct pattern pattern,
                              double *best_seconds)
@@ -44,7 +51,7 @@ static void write_and_verify(struct task *task, const struct pieces *pieces, str
     gpu_drill_flip(task, pieces->spans[0].address, pieces->spans[0].bytes);
     for (uint32_t i = 0; i < pieces->count; i++)
         verify_compare(task, pieces->spans[i], pattern);
-    gpu_timer_stop(task, best_seconds);
+    gpu_timer_stop_after(task, sample_sensors, best_seconds);
     verify_words(task, "memory");
 }
 

@@ -2,6 +2,7 @@
  * Catches corrupt or degraded host links. Misses contention between GPUs behind one switch. */
 #include "checks/checks.h"
 #include "common/util.h"
+#include "worker/sensors.h"
 #include "worker/verify.h"
 
 enum { SAMPLES = 3 };
@@ -45,7 +46,8 @@ static double copy_from_gpu(struct task *task, uint64_t *host, struct span span)
         verify_fill(task, span, pattern);
         gpu_timer_start(task);
         (void)CU(task, MemcpyDtoHAsync, host, span.address, span.bytes, task->gpu->stream);
-        gpu_timer_stop(task, &best_seconds);
+        gpu_timer_stop_after(task, task_repeat(task, sample + 1, SAMPLES) ? NULL : sensors_sample_link,
+                             &best_seconds);
         if (!task->stopped)
             verify_on_host(task, host, span.bytes / 8, pattern);
     }

@@ -17,6 +17,7 @@ enum check_trait {
  * The worker runs check_<name>. */
 #define CHECKS(X) \
     X(DRIVER, driver, "", 0, OK, "the driver loads, the expected GPUs are there and free, a context opens") \
+    X(HEALTH, health, "node", 0, OK, "NVML and the kernel log show nothing fatal, before and after") \
     X(PCIE, pcie, "node", TRAIT_DATA | TRAIT_ALONE, PCIE_SLOW, "host copies arrive intact, both ways") \
     X(LAUNCH, launch, "compute", TRAIT_DATA, LAUNCH_SLOW, "kernels launch and complete, in order") \
     X(GEMM, gemm, "compute", TRAIT_DATA, GEMM_SLOW, "cuBLASLt gives exact known answers, at full speed") \

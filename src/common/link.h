@@ -3,6 +3,7 @@
 
 #include "common/buffer.h"
 #include "common/messages.h"
+#include "common/readings.h"
 
 /* X(ID, structure and member). The numbers are the wire's, so add at the end. */
 #define FRAMES(X) \
@@ -14,7 +15,9 @@
     X(WELCOME, welcome) \
     X(RANK, rank_summary) \
     X(STAGE, stage) \
-    X(FINDING, finding) X(ORDER, order) X(NEWS, news) X(BEAT, beat) X(HOSTS, hosts) X(CONCLUSION, conclusion)
+    X(FINDING, finding) \
+    X(ORDER, order) \
+    X(NEWS, news) X(BEAT, beat) X(HOSTS, hosts) X(CONCLUSION, conclusion) X(READINGS, readings)
 
 enum frame_type {
     FRAME_NONE,

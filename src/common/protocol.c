@@ -83,6 +83,9 @@ bool survey_accept(struct survey *survey)
     TERMINATE(survey->driver);
     TERMINATE(survey->unseen);
     TERMINATE(survey->rdma_down);
+    TERMINATE(survey->denied);
+    TERMINATE(survey->nvml_trouble);
+    TERMINATE(survey->lost);
     for (uint32_t i = 0; i < RANK_LIMIT; i++)
         gpu_info_accept(&survey->gpus[i]);
     return survey->gpu_count <= RANK_LIMIT;

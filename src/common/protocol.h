@@ -25,7 +25,19 @@ enum {
 #define WORKER_FLAG "--internal-worker"
 enum { WORKER_LINK_FD = 3, WORKER_PROGRESS_FD = 4 };
 
-enum gpu_flag { GPU_MIG = 1 << 0, GPU_VIRTUAL = 1 << 1, GPU_INTEGRATED = 1 << 2, GPU_HELD_KNOWN = 1 << 3 };
+enum gpu_flag {
+    GPU_MIG = 1 << 0,
+    GPU_VIRTUAL = 1 << 1,
+    GPU_INTEGRATED = 1 << 2,
+    GPU_HELD_KNOWN = 1 << 3,
+    GPU_PASSED_THROUGH = 1 << 4, /* to a virtual machine, which cannot see the real slot */
+    GPU_LOST = 1 << 5,
+    GPU_UNLICENSED = 1 << 6,
+    GPU_PROHIBITED = 1 << 7, /* these two are compute modes */
+    GPU_EXCLUSIVE = 1 << 8,
+    GPU_FABRIC_PENDING = 1 << 9,
+    GPU_FABRIC_FAILED = 1 << 10,
+};
 
 struct gpu_info {
     char uuid[48];
@@ -45,10 +57,15 @@ struct gpu_info {
 /* The first worker's answer to the survey step, ahead of its record. */
 struct survey {
     char driver[32];
-    char unseen[160];    /* PCI addresses of NVIDIA GPUs on the bus that CUDA does not show */
-    char rdma_down[160]; /* the RDMA ports that are not active */
+    char unseen[160];       /* PCI addresses of NVIDIA GPUs on the bus that CUDA does not show */
+    char rdma_down[160];    /* the RDMA ports that are not active */
+    char denied[160];       /* a GPU's device file that may not be opened, and why */
+    char nvml_trouble[160]; /* why NVML cannot be used, or "" */
+    char lost[64];          /* nvidia-smi's numbers of lost GPUs that CUDA does not show */
     uint32_t rdma_active;
-    uint32_t unused;
+    uint32_t uvm_created; /* by our own cuInit */
+    uint32_t shm_mib;     /* the size of /dev/shm, or 0 if unknown */
+    uint32_t hides_gpus;  /* CUDA_VISIBLE_DEVICES is set */
     uint32_t cuda;
     uint32_t gpu_count;
     struct gpu_info gpus[RANK_LIMIT];
@@ -62,6 +79,8 @@ enum step_flag {
     STEP_SHARED = 1 << 1,    /* keep to a small footprint, and do not judge occupancy */
     STEP_REHEARSAL = 1 << 2, /* pose as a host of its own, so that NCCL accepts ranks on one GPU */
     STEP_RESOLVE = 1 << 3,   /* look up `address`, and answer with numeric ones in the record's detail */
+    STEP_WATCH = 1 << 4, /* `health` is chosen: read the sensors under load, and look for Xids afterwards */
+    STEP_AFTERWARDS = 1 << 5, /* `health` after the load */
 };
 
 /* Steps with the same serial share a communicator, and another serial means fresh workers. Rank 0 starts each

@@ -34,16 +34,25 @@
     X(REPORT_FAILED, "report_failed", ERROR, "check the file system that holds the report") \
     X(NO_GLIBC, "no_glibc", SETUP, "use an image with a newer glibc, or build on an older one") \
     X(NO_DRIVER, "no_driver", SETUP, "install the NVIDIA driver, or start the container with its GPUs") \
+    X(DRIVER_OFF_PATH, "driver_off_path", SETUP, "add that folder to LD_LIBRARY_PATH, or to ld.so.conf") \
     X(STUB_DRIVER, "stub_driver", SETUP, "take the toolkit's stubs folder off the library path") \
     X(DRIVER_MISMATCH, "driver_mismatch", SETUP, \
       "use the library that matches the kernel module; reboot after a driver upgrade") \
     X(DRIVER_TOO_OLD, "driver_too_old", SETUP, "upgrade the driver, or build with an older CUDA") \
     X(GPU_UNSUPPORTED, "gpu_unsupported", SETUP, \
       "rebuild with CUDA_HOME and NCCL_HOME set to a toolkit that has code for this GPU") \
+    X(DEVICE_DENIED, "device_denied", SETUP, \
+      "recreate the container with its GPUs, or correct the file's mode") \
+    X(UVM_MISSING, "uvm_missing", SETUP, "run nvidia-modprobe -u -c 0 at boot, before containers start") \
     X(NO_GPU, "no_gpu", SETUP, "load the nvidia kernel module and make the GPUs visible to this process") \
     X(FABRIC_NOT_READY, "fabric_not_ready", SETUP, "start nvidia-fabricmanager, in the driver's version") \
+    X(VGPU_UNLICENSED, "vgpu_unlicensed", SETUP, "check nvidia-gridd, its token and the licence server") \
+    X(COMPUTE_PROHIBITED, "compute_prohibited", SETUP, "allow compute with nvidia-smi -c DEFAULT") \
     X(DRIVER_ERROR, "driver_error", SETUP, "check /dev/nvidia*, the nvidia-uvm module and the kernel log") \
-    X(HOST_MEMORY, "host_memory", SETUP, "raise the limits on the host's memory and on locked memory") \
+    X(HOST_MEMORY, "host_memory", SETUP, "raise the cgroup's memory limit, or that on locked memory") \
+    X(NO_NVML, "no_nvml", SETUP, "install libnvidia-ml.so.1; add utility to NVIDIA_DRIVER_CAPABILITIES") \
+    X(SHM_MISSING, "shm_missing", SETUP, "mount a tmpfs on /dev/shm, as Docker's --shm-size does") \
+    X(SHM_SMALL, "shm_small", SETUP, "pass --shm-size=1g, or mount an emptyDir of medium Memory there") \
     X(NCCL_SETUP, "nccl_setup", SETUP, \
       "check NCCL_* settings, /dev/shm and the interfaces; -v shows NCCL's log") \
     X(CLUSTER_MISMATCH, "cluster_mismatch", SETUP, \
@@ -54,18 +63,27 @@
     X(DUPLICATE_GPU, "duplicate_gpu", BUSY, "start one selftest on each node, or give each its own --gpus") \
     X(GPU_OCCUPIED, "gpu_occupied", BUSY, "stop what holds the GPU, or pass --shared") \
     X(GPU_OUT_OF_MEMORY, "gpu_out_of_memory", BUSY, "free GPU memory; NCCL needs about 1 GiB to start") \
+    X(GPU_LOST, "gpu_lost", FAULT, "drain and power-cycle the node; reseat the GPU if this recurs") \
     X(GPU_MISSING, "gpu_missing", FAULT, \
       "look for the GPU in lspci and the kernel log; power-cycle the node") \
+    X(REMAP_FAILED, "remap_failed", FAULT, "drain the node and replace the GPU") \
     X(ECC_ERROR, "ecc_error", FAULT, "drain the node and reset the GPU; replace it if this recurs") \
     X(XID, "xid", FAULT, "drain the node; look the Xid up in NVIDIA's catalogue") \
+    X(NVLINK_DOWN, "nvlink_down", FAULT, "drain the node and reset its GPUs; reseat the GPU if this recurs") \
+    X(NVLINK_ERRORS, "nvlink_errors", FAULT, \
+      "watch nvidia-smi nvlink -e; reseat the GPU if the counts keep rising") \
     X(WRONG_RESULT, "wrong_result", FAULT, "drain the node and replace the GPU; --seed repeats the data") \
     X(WORKER_DIED, "worker_died", FAULT, "drain the node; look for an Xid or an OOM kill in the kernel log") \
     X(CUDA_ERROR, "cuda_error", FAULT, "drain the node; look for an Xid in the kernel log") \
     X(CUBLAS_ERROR, "cublas_error", FAULT, "drain the node; look for an Xid in the kernel log") \
     X(NCCL_ERROR, "nccl_error", FAULT, "run with -v for NCCL's log; check /dev/shm and NCCL_* settings") \
+    X(RESET_NEEDED, "reset_needed", REBOOT, "drain the node, then reset the GPU or reboot") \
     X(WORKER_STUCK, "worker_stuck", HANG, "drain and reboot the node: a process is stuck in the kernel") \
     X(CALL_STUCK, "call_stuck", HANG, "drain the node, then reset the GPU or reboot") \
     X(THROTTLED, "throttled", SLOW, "check the fans, the air flow and the power supplies") \
+    X(POWER_LIMITED, "power_limited", SLOW, \
+      "restore the limit with nvidia-smi -pl, or tolerate it if intended") \
+    X(PCIE_DEGRADED, "pcie_degraded", SLOW, "reseat the card and its riser; check the slot's BIOS settings") \
     X(BURN_SLOW, "burn_slow", SLOW, "check cooling and the power limit, then replace the GPU") \
     X(GEMM_SLOW, "gemm_slow", SLOW, "check cooling, power limit and clocks, then replace the GPU") \
     X(MEMORY_SLOW, "memory_slow", SLOW, "check cooling and the memory clock, then replace the GPU") \

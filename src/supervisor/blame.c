@@ -37,7 +37,8 @@ static struct charge new_charge(int32_t unit, enum check check, enum reason reas
 
 static bool is_setup(const struct entry *entry)
 {
-    return entry->record.reason == REASON_NCCL_SETUP;
+    const uint32_t reason = entry->record.reason;
+    return reason == REASON_NCCL_SETUP || reason == REASON_NO_NVML || reason == REASON_SHM_MISSING;
 }
 
 static void charge_own_failures(struct blame *blame)

@@ -15,9 +15,9 @@ enum {
     COLLECTIVE_PERIOD_MS = 10000,
     REPORT_PERIOD_MS = 60000,
     EARLY_MS = 10000,
-    LAST_SLICE_MS = 1000,  /* kept back for the last slice and for word of it */
-    FROZEN_MS = 2000,      /* a gap this long between polls means that nothing was burning */
-    THROTTLED_SAMPLES = 3, /* a single one can be a transient */
+    LAST_SLICE_MS = 1000, /* kept back for the last slice and for word of it */
+    FROZEN_MS = 2000,     /* a gap this long between polls means that nothing was burning */
+
 };
 
 double burn_mean(const struct burn_sums *sums, enum metric metric)

@@ -44,6 +44,11 @@ static struct coverage within_node(const struct run *run, uint32_t rank, enum ch
         return (struct coverage){STATE_SKIP, why_skipped};
     if (check == CHECK_BURN && run->burn.abandoned)
         return not_run;
+    if (check == CHECK_HEALTH) {
+        const struct trial *after = ledger_find(&node->ledger, check, PURPOSE_AFTER, (int32_t)rank);
+        if (after == NULL || ledger_outcome(&node->ledger, after).kind != OUTCOME_PASSED)
+            return not_run;
+    }
     const struct record *record = find_record(&node->ledger, (int32_t)rank, check);
     for (uint32_t i = run->local_groups.count; record == NULL && i-- > 0;)
         record = find_record(&run->local_groups.scopes[i].ledger, (int32_t)rank, check);

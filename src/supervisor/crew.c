@@ -35,10 +35,12 @@ static void start(struct run *run, const struct job *job, const uint8_t *group_i
             too_early ? NULL : node_drill(&run->node, rank, (enum check)job->check);
         step.gpu = *node_gpu(&run->node, rank);
         step.flags |= node_is_shared(&run->node, rank) ? STEP_SHARED : 0;
+        step.flags |= options_choose(&run->options, CHECK_HEALTH) ? STEP_WATCH : 0;
         step.drill = drill != NULL ? drill->kind : DRILL_NONE;
         step.drill_percent = drill != NULL ? drill->percent : 0;
     }
     worker->survey = job->rank == NO_RANK ? &run->node.survey : NULL;
+    worker->readings = job->rank == NO_RANK ? NULL : &run->node.latest[job->rank];
     worker_start_step(worker, &step, job->patience);
 }
 

@@ -2,6 +2,7 @@
 
 #include "common/util.h"
 #include "supervisor/blame.h"
+#include "supervisor/health.h"
 
 #include <inttypes.h>
 
@@ -122,6 +123,7 @@ static void add_charges(const struct run *run, const struct scope *scope, struct
 void findings_gather(const struct run *run, struct buffer *findings)
 {
     add_failures(run, findings);
+    health_add_findings(run, findings);
     add_lags(run, findings);
     for (uint32_t i = 0; i < run->local_groups.count; i++)
         add_charges(run, &run->local_groups.scopes[i], findings);

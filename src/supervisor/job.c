@@ -40,7 +40,8 @@ struct job job_new(const struct options *options, int64_t budget_ms, int64_t lef
         /* A first run's data depends on --seed alone, so that a fault can be repeated with --only. */
         .seed = scramble(scramble(options->seed) + trial->check) + (first ? 0 : trial->round),
         .check = trial->check,
-        .flags = trial->purpose == PURPOSE_SURVEY ? STEP_SURVEY : 0,
+        .flags = trial->purpose == PURPOSE_SURVEY ? STEP_SURVEY
+                                                  : (trial->purpose == PURPOSE_AFTER ? STEP_AFTERWARDS : 0),
         .effort = least ? EFFORT_LEAST : (second_look ? EFFORT_LONG : EFFORT_NORMAL),
         .limit_ms = trial->check == CHECK_NETWORK ? patience.work_ms : (uint32_t)share_ms,
         .patience = patience,

@@ -5,7 +5,7 @@
 const char *const purpose_names[PURPOSE_COUNT] = {
     [PURPOSE_SURVEY] = "survey",   [PURPOSE_FIRST] = "first",   [PURPOSE_CONFIRM] = "confirm",
     [PURPOSE_PAIRING] = "pairing", [PURPOSE_RETEST] = "retest", [PURPOSE_RAIL] = "rail",
-    [PURPOSE_NOTE] = "note",
+    [PURPOSE_AFTER] = "after",     [PURPOSE_NOTE] = "note",
 };
 
 void ledger_add_trial(struct ledger *ledger, enum check check, enum purpose purpose, int32_t unit_a,

@@ -13,6 +13,7 @@ enum purpose {
     PURPOSE_PAIRING, /* two units, to compare them with other pairs or to search for a fault */
     PURPOSE_RETEST,  /* two units, chosen because of an earlier result */
     PURPOSE_RAIL,    /* one GPU each of a guilty node and a good one */
+    PURPOSE_AFTER,   /* `health`, once more after the load */
     PURPOSE_NOTE,    /* no step: something that the supervisor found itself */
     PURPOSE_COUNT
 };

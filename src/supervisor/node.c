@@ -4,14 +4,28 @@
 
 #include <string.h>
 
+PRINTF_LIKE(4, 0)
+static void note(struct node *node, enum check check, struct record record, const char *format,
+                 va_list arguments)
+{
+    text_vformat(record.detail, sizeof record.detail, format, arguments);
+    ledger_add_note(&node->ledger, check, NO_RANK, &record);
+}
+
 void node_note(struct node *node, enum check check, enum reason reason, const char *format, ...)
 {
-    struct record record = {.reason = reason};
     va_list arguments;
     va_start(arguments, format);
-    text_vformat(record.detail, sizeof record.detail, format, arguments);
+    note(node, check, (struct record){.reason = reason}, format, arguments);
     va_end(arguments);
-    ledger_add_note(&node->ledger, check, NO_RANK, &record);
+}
+
+void node_warn(struct node *node, enum check check, enum reason reason, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    note(node, check, (struct record){reason, .flags = RECORD_ADVISORY}, format, arguments);
+    va_end(arguments);
 }
 
 bool node_has_status(const struct node *node, enum status status)
@@ -26,8 +40,13 @@ bool node_has_status(const struct node *node, enum status status)
 static void note_missing(struct node *node, const char *what)
 {
     const struct survey *survey = &node->survey;
-    node_note(node, CHECK_DRIVER, REASON_GPU_MISSING, "%s: CUDA shows %u%s%s", what, survey->gpu_count,
-              survey->unseen[0] != '\0' ? "; on the bus but not shown: " : "", survey->unseen);
+    /* That GPU may be sound, so do not have the node drained. */
+    if (survey->denied[0] != '\0')
+        node_note(node, CHECK_DRIVER, REASON_DEVICE_DENIED, "%s: CUDA shows %u, and %s", what,
+                  survey->gpu_count, survey->denied);
+    else
+        node_note(node, CHECK_DRIVER, REASON_GPU_MISSING, "%s: CUDA shows %u%s%s", what, survey->gpu_count,
+                  survey->unseen[0] != '\0' ? "; on the bus but not shown: " : "", survey->unseen);
 }
 
 static void take_named_gpus(struct node *node)
@@ -96,6 +115,8 @@ void node_choose_gpus(struct node *node)
                   node->gpu_count, RANK_LIMIT);
     else if (node->gpu_count > 0 && drills_have_gpus(node))
         node->rank_count = node->gpu_count * ranks_per_gpu(node);
+    for (uint32_t rank = 0; rank < node->rank_count; rank++)
+        node->before[rank] = node->latest[rank] = readings_unknown();
 }
 
 const struct gpu_info *node_gpu(const struct node *node, uint32_t rank)
@@ -188,14 +209,19 @@ bool node_is_judged(const struct node *node, uint32_t rank)
     return speed_is_judged(node->options, node_gpu(node, rank)) && !node_is_shared(node, rank);
 }
 
-static uint32_t sibling_values(const struct node *node, uint32_t rank, enum metric metric, double *values)
+bool node_are_siblings(const struct node *node, uint32_t rank, uint32_t other)
 {
     const struct gpu_info *gpu = node_gpu(node, rank);
+    const struct gpu_info *sibling = node_gpu(node, other);
+    return gpu != sibling && strcmp(gpu->model, sibling->model) == 0 &&
+           gpu->multiprocessors == sibling->multiprocessors;
+}
+
+static uint32_t sibling_values(const struct node *node, uint32_t rank, enum metric metric, double *values)
+{
     uint32_t count = 0;
     for (uint32_t other = 0; other < node->rank_count; other++) {
-        const struct gpu_info *sibling = node_gpu(node, other);
-        if (other != rank && strcmp(gpu->model, sibling->model) == 0 &&
-            gpu->multiprocessors == sibling->multiprocessors && node_is_judged(node, other))
+        if (node_are_siblings(node, rank, other) && node_is_judged(node, other))
             count += node_value(node, other, metric, &values[count]);
     }
     return count;

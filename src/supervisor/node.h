@@ -1,6 +1,7 @@
 /* This node: its GPUs, its ranks, and what its local checks have shown. */
 #pragma once
 
+#include "supervisor/cgroup.h"
 #include "supervisor/ledger.h"
 #include "supervisor/speed.h"
 
@@ -14,6 +15,9 @@ struct node {
     uint32_t gpu_count;
     uint32_t rank_count; /* 0 until the GPUs are chosen */
     struct ledger ledger;
+    struct cgroup cgroup;               /* before any worker has started */
+    struct readings before[RANK_LIMIT]; /* each rank's, before the load */
+    struct readings latest[RANK_LIMIT];
 };
 
 /* Chooses the GPUs from the survey, and notes what is missing or wrongly named. */
@@ -27,6 +31,9 @@ const struct drill_option *node_drill(const struct node *node, uint32_t rank, en
 
 /* Whether the rank must keep to a small footprint: by option, or because its being occupied is tolerated. */
 bool node_is_shared(const struct node *node, uint32_t rank);
+
+/* Whether they are on two GPUs of one kind. */
+bool node_are_siblings(const struct node *node, uint32_t rank, uint32_t other);
 
 /* Whether its figures are fit for a verdict on speed. */
 bool node_is_judged(const struct node *node, uint32_t rank);
@@ -47,5 +54,8 @@ struct lag node_lag(const struct node *node, uint32_t rank, enum check check);
 
 PRINTF_LIKE(4, 5)
 void node_note(struct node *node, enum check check, enum reason reason, const char *format, ...);
+
+PRINTF_LIKE(4, 5)
+void node_warn(struct node *node, enum check check, enum reason reason, const char *format, ...);
 
 bool node_has_status(const struct node *node, enum status status);

@@ -1,3 +1,4 @@
+#include "common/util.h"
 #include "supervisor/job.h"
 #include "supervisor/plan.h"
 
@@ -48,4 +49,30 @@ bool plan_local(struct node *node, int64_t left_ms)
             return true;
     }
     return false;
+}
+
+/* Also where a check has broken off, since the readings may tell why; but not where the GPU was never ours.
+ */
+static bool is_worth_reading(const struct node *node, uint32_t rank)
+{
+    FOR_EACH (entry, node->ledger.entries, node->ledger.entry_count) {
+        const enum reason reason = (enum reason)entry->record.reason;
+        const enum status status = reasons[reason].status;
+        if (entry->job.rank == (int32_t)rank && record_failed(&entry->record) && !node_can_work(node, rank) &&
+            (entry->job.check == CHECK_HEALTH || reason == REASON_GPU_LOST || reason == REASON_WORKER_STUCK ||
+             (entry->job.check == CHECK_DRIVER && (status == STATUS_SETUP || status == STATUS_BUSY))))
+            return false;
+    }
+    return true;
+}
+
+bool plan_health(struct node *node, int64_t left_ms)
+{
+    const uint32_t trials_before = node->ledger.trial_count;
+    node->ledger.round++;
+    for (uint32_t rank = 0; rank < node->rank_count && options_choose(node->options, CHECK_HEALTH); rank++) {
+        if (is_worth_reading(node, rank))
+            add_step(node, CHECK_HEALTH, PURPOSE_AFTER, (int32_t)rank, left_ms);
+    }
+    return node->ledger.trial_count > trials_before;
 }

@@ -75,11 +75,24 @@ static void add_gpu(struct buffer *out, const struct gpu_info *gpu)
     json_unsigned(out, "memory_mib", gpu->memory_bytes / MIB);
 }
 
-static void add_rank(struct buffer *out, const struct rank_summary *summary)
+static void add_health(struct buffer *out, const struct readings *readings)
+{
+    json_open(out, "health", '{');
+    for (enum reading reading = 0; reading < READING_COUNT; reading++) {
+        if (readings->values[reading] >= 0)
+            json_integer(out, reading_names[reading], readings->values[reading]);
+    }
+    json_close(out, '}');
+}
+
+/* `readings` may be NULL. */
+static void add_rank(struct buffer *out, const struct rank_summary *summary, const struct readings *readings)
 {
     json_open(out, NULL, '{');
     json_integer(out, "rank", summary->rank);
     add_gpu(out, &summary->gpu);
+    if (readings != NULL)
+        add_health(out, readings);
     json_open(out, "checks", '{');
     for (enum check check = 0; check < CHECK_COUNT; check++)
         json_string(out, checks[check].name, state_names[summary->results.states[check]]);
@@ -129,7 +142,7 @@ static void add_ranks(struct buffer *out, const struct run *run, const struct ve
     json_open(out, "ranks", '[');
     for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
         const struct rank_summary summary = verdict_summarize_rank(run, verdict, rank);
-        add_rank(out, &summary);
+        add_rank(out, &summary, &run->node.latest[rank]);
     }
     json_close(out, ']');
 }
@@ -160,7 +173,7 @@ static void add_cluster(struct buffer *out, const struct lead *lead)
                     summary.results.states[check] == STATE_NOT_RUN)
                     summary.results.states[check] = STATE_PASS;
             }
-            add_rank(out, &summary);
+            add_rank(out, &summary, NULL);
         }
         json_close(out, ']');
         json_close(out, '}');

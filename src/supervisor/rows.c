@@ -58,24 +58,35 @@ static void add_figure(char *text, size_t size, enum metric metric, double value
     text_append(text, size, "%s%s", text[0] != '\0' ? ", " : "", figure);
 }
 
-static void print_checks(struct run *run, const struct verdict *verdict, enum check end)
+static void print_check(const struct run *run, const struct verdict *verdict, enum check check)
 {
     const struct node *node = &run->node;
+    const struct coverage *coverage = &verdict->checks[check];
+    char text[ROW_BYTES] = "";
+    if (coverage->state == STATE_SKIP)
+        TEXT_SET(text, "%s", coverage->why_skipped);
+    else if (check == CHECK_DRIVER && node->gpu_count > 0)
+        TEXT_SET(text, "%u x %s, driver %s", node->gpu_count, node->gpus[0]->model, node->survey.driver);
+    else if (check == CHECK_HEALTH && coverage->state == STATE_PASS &&
+             node->latest[0].values[READING_LOGGED_XIDS] < 0)
+        TEXT_SET(text, "the kernel log cannot be read, so earlier Xids are unknown");
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        if (metrics[metric].check == check && verdict->metrics[metric] >= 0)
+            add_figure(text, sizeof text, metric, verdict->metrics[metric]);
+    }
+    if (options_choose(&run->options, check))
+        rows_print(run, "%-8s %-*s%s", state_names[coverage->state], text[0] != '\0' ? 17 : 0,
+                   checks[check].name, text);
+}
+
+/* `health` is known only after the load, so its row comes with those of the group checks. */
+static void print_checks(struct run *run, const struct verdict *verdict, enum check end)
+{
     for (; run->rows_shown < end; run->rows_shown++) {
-        const enum check check = run->rows_shown;
-        const struct coverage *coverage = &verdict->checks[check];
-        char text[ROW_BYTES] = "";
-        if (coverage->state == STATE_SKIP)
-            TEXT_SET(text, "%s", coverage->why_skipped);
-        else if (check == CHECK_DRIVER && node->gpu_count > 0)
-            TEXT_SET(text, "%u x %s, driver %s", node->gpu_count, node->gpus[0]->model, node->survey.driver);
-        for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-            if (metrics[metric].check == check && verdict->metrics[metric] >= 0)
-                add_figure(text, sizeof text, metric, verdict->metrics[metric]);
-        }
-        if (options_choose(&run->options, check))
-            rows_print(run, "%-8s %-*s%s", state_names[coverage->state], text[0] != '\0' ? 17 : 0,
-                       checks[check].name, text);
+        if (run->rows_shown == CHECK_NETWORK)
+            print_check(run, verdict, CHECK_HEALTH);
+        if (run->rows_shown != CHECK_HEALTH)
+            print_check(run, verdict, run->rows_shown);
     }
 }
 

@@ -1,6 +1,7 @@
 #include "supervisor/verdict.h"
 
 #include "common/util.h"
+#include "supervisor/causes.h"
 
 #include <stdlib.h>
 
@@ -84,23 +85,27 @@ static void add_unexplained_gap(const struct run *run, struct verdict *verdict)
     }
 }
 
-static enum state with_finding(const struct options *options, enum state state, const struct finding *finding)
+static enum state with_finding(const struct options *options, const struct verdict *verdict, enum state state,
+                               const struct finding *finding)
 {
     if (finding->foreign || reasons[finding->reason].status == STATUS_INCOMPLETE)
         return state;
-    const enum state found = finding_fails(options, finding) ? STATE_FAIL : STATE_WARN;
-    return MAX(state, found);
+    const enum state failed =
+        finding < verdict->findings + verdict->finding_count || finding->check == CHECK_HEALTH
+            ? STATE_FAIL
+            : STATE_NOT_RUN;
+    return MAX(state, finding_fails(options, finding) ? failed : STATE_WARN);
 }
 
 static enum state rank_state(const struct run *run, const struct verdict *verdict, uint32_t rank,
                              enum check check)
 {
     enum state state = coverage_of_rank(run, rank, check).state;
-    FOR_EACH (finding, verdict->findings, verdict->finding_count) {
+    FOR_EACH (finding, verdict->findings, verdict->finding_count + verdict->explained_count) {
         const bool whole_group = finding->gpu == NO_GPU && (checks[check].traits & TRAIT_GROUP);
         if (finding->check == check &&
             (whole_group || finding->gpu == (int32_t)node_gpu(&run->node, rank)->index))
-            state = with_finding(&run->options, state, finding);
+            state = with_finding(&run->options, verdict, state, finding);
     }
     return state;
 }
@@ -172,12 +177,14 @@ void verdict_reach(const struct run *run, struct verdict *verdict)
     add_unmet_requests(run, verdict);
     add_unexplained_gap(run, verdict);
     verdict->findings = (const struct finding *)verdict->storage.data;
-    verdict->finding_count = (uint32_t)(verdict->storage.size / sizeof *verdict->findings);
-    for (uint32_t i = 0; i < verdict->finding_count; i++) {
+    const uint32_t count = (uint32_t)(verdict->storage.size / sizeof *verdict->findings);
+    verdict->finding_count = causes_first(&run->options, (struct finding *)verdict->storage.data, count);
+    verdict->explained_count = count - verdict->finding_count;
+    for (uint32_t i = 0; i < count; i++) {
         const struct finding *finding = &verdict->findings[i];
         if (finding->check != CHECK_NONE)
             verdict->checks[finding->check].state =
-                with_finding(&run->options, verdict->checks[finding->check].state, finding);
+                with_finding(&run->options, verdict, verdict->checks[finding->check].state, finding);
     }
     choose_lead(run, verdict);
 }

@@ -2,10 +2,12 @@
 
 #include "common/build_info.h"
 #include "common/util.h"
+#include "supervisor/cgroup.h"
 #include "supervisor/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -42,6 +44,7 @@ static _Noreturn void run_child(void)
 static bool spawn(struct worker *worker)
 {
     int ends[2] = {-1, -1};
+    worker->oom_kills = cgroup_read().oom_kills;
     const int page_fd = memfd_create("selftest-progress", MFD_CLOEXEC);
     worker->log_fd = memfd_create("selftest-log", MFD_CLOEXEC);
     worker->progress = page_fd < 0 || ftruncate(page_fd, sizeof *worker->progress) != 0
@@ -157,6 +160,8 @@ void worker_cancel(struct worker *worker, bool hung)
             record_fail(record, REASON_CALL_STUCK, "%s made no progress in %s for %.1f s%s",
                         checks[worker->step.check].name, record->call, (double)worker->watch.stalled_ms / 1e3,
                         worker->watch.last.stopped ? "; the worker has been stopped by a signal" : "");
+            if (worker->step.check == CHECK_P2P && is_in_collective(worker))
+                TEXT_ADD(record->detail, "; PCIe ACS or the IOMMU can block peer copies");
             record->flags = is_in_collective(worker) ? RECORD_COLLECTIVE : 0;
             worker->hung = !is_in_collective(worker);
         }
@@ -183,6 +188,8 @@ static void read_frames(struct worker *worker)
             continue;
         if (frame.type == FRAME_SURVEY && worker->survey != NULL) {
             *worker->survey = frame.as.survey;
+        } else if (frame.type == FRAME_READINGS && worker->readings != NULL) {
+            readings_update(worker->readings, &frame.as.readings);
         } else if (frame.type == FRAME_GROUP) {
             memcpy(worker->step.group.id, frame.as.group.id, GROUP_ID_BYTES);
             worker->has_group_id = true;
@@ -219,11 +226,24 @@ static bool was_refused_by_loader(const struct worker *worker, struct record *re
                        (int)strcspn(output, "\n"), output);
 }
 
+static bool was_killed_for_memory(const struct worker *worker, struct record *record)
+{
+    const struct cgroup cgroup = cgroup_read();
+    if (cgroup.oom_kills <= worker->oom_kills)
+        return false;
+    record_fail(record, REASON_HOST_MEMORY,
+                "the kernel killed the worker for lack of memory; each GPU needs %d MiB", WORKER_NEED_MIB);
+    if (cgroup.limit_mib >= 0)
+        TEXT_ADD(record->detail, ", and the cgroup's limit is %" PRId64 " MiB", cgroup.limit_mib);
+    return true;
+}
+
 static void describe_death(const struct worker *worker, int status, struct record *record)
 {
     char output[DETAIL_BYTES];
     char cause[64];
-    if (WIFEXITED(status) && was_refused_by_loader(worker, record))
+    if (WIFEXITED(status) ? was_refused_by_loader(worker, record)
+                          : WTERMSIG(status) == SIGKILL && was_killed_for_memory(worker, record))
         return;
     read_last_output(worker, output, sizeof output);
     if (WIFSIGNALED(status))

@@ -19,9 +19,10 @@ struct worker {
     struct step step;
     struct patience patience;
     struct record record;
-    bool has_group_id;     /* rank 0 of a group has sent it; it is in `step.group` */
-    struct survey *survey; /* where the answer to a survey goes */
-    struct record death;   /* if it died between steps, which answers the next one; or would not die */
+    bool has_group_id;         /* rank 0 of a group has sent it; it is in `step.group` */
+    struct survey *survey;     /* where the answer to a survey goes */
+    struct readings *readings; /* and what it reads of its GPU */
+    struct record death;       /* if it died between steps, which answers the next one; or would not die */
 
     pid_t pid; /* 0 if there is no process; the rest belongs to the process */
     struct link link;
@@ -33,6 +34,7 @@ struct worker {
     int64_t started_ms; /* of the step */
     int64_t killed_ms;  /* 0 unless we killed it */
     bool hung;
+    int64_t oom_kills; /* in our cgroup, when it was started */
 };
 
 void worker_start_step(struct worker *worker, const struct step *step, struct patience patience);

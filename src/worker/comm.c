@@ -3,6 +3,7 @@
 #include "common/util.h"
 #include "worker/interface.h"
 #include "worker/log.h"
+#include "worker/management.h"
 
 #include <inttypes.h>
 #include <sched.h>
@@ -58,6 +59,24 @@ static void configure(const struct step *step)
     }
 }
 
+/* NCCL needs both of these, and its own words for their absence are obscure. */
+static bool lacks_a_need(struct task *task, ncclResult_t result)
+{
+    struct record aside = {0};
+    struct task inquiry = task_aside(task, &aside);
+    char call[CALL_BYTES];
+    TEXT_SET(call, "%s", task->progress->call);
+    const bool has_nvml = management_load(&inquiry);
+    task_enter(task, call);
+    if (!has_nvml)
+        task_stop(task, REASON_NO_NVML, (int32_t)result,
+                  "%s returned %d: NCCL needs NVML, and so does health: %s", call, result, nvml.trouble);
+    else if (driver_host_facts()->shm_absent)
+        task_stop(task, REASON_SHM_MISSING, (int32_t)result,
+                  "%s returned %d: NCCL needs /dev/shm, which is absent; see --shm-size", call, result);
+    return task->stopped;
+}
+
 bool comm_check(struct task *task, ncclResult_t result)
 {
     if (result == ncclSuccess)
@@ -74,6 +93,8 @@ bool comm_check(struct task *task, ncclResult_t result)
                          "%s returned %d over CUDA error 2 (out of memory), with %" PRIu64 " MiB free: %s",
                          task->progress->call, result, free_bytes / MIB, cause);
     }
+    if (comm.serial == 0 && result == ncclSystemError && lacks_a_need(task, result))
+        return false;
     /* Before the first collective, these come from the host or the settings, not from a GPU. */
     const bool setup = comm.serial == 0 &&
                        (strcmp(task->progress->call, "ncclGetUniqueId") == 0 || result == ncclSystemError ||

@@ -38,6 +38,8 @@ static enum reason reason_for(CUresult result, enum reason otherwise)
         return REASON_ECC_ERROR;
     case CUDA_ERROR_SYSTEM_NOT_READY:
         return REASON_FABRIC_NOT_READY;
+    case CUDA_ERROR_DEVICE_NOT_LICENSED:
+        return REASON_VGPU_UNLICENSED;
     case CUDA_ERROR_OPERATING_SYSTEM:
     case CUDA_ERROR_NOT_PERMITTED:
     case CUDA_ERROR_MPS_CONNECTION_FAILED:
@@ -113,8 +115,8 @@ static void explain_no_gpu(char *out, size_t size)
         text_append(out, size, "; no nvidia module is loaded in this kernel");
     if (visible != NULL)
         text_append(out, size, "; CUDA_VISIBLE_DEVICES is '%s'", visible);
-    else if (facts.module_version[0] != '\0' && facts.gpu_count > 0)
-        text_append(out, size, "; the container may have none, or MIG may be on with no instance");
+    else if (facts.module_version[0] != '\0' && facts.gpu_count > 0 && !host_has_device("nvidiactl"))
+        text_append(out, size, "; /dev/nvidiactl is absent, as in a container without GPUs");
 }
 
 static bool judge_init(struct task *task, CUresult result)
@@ -136,6 +138,13 @@ static bool judge_init(struct task *task, CUresult result)
                          build_info.oldest_driver);
     if (result == CUDA_SUCCESS)
         return true;
+    if (result != CUDA_ERROR_SYSTEM_NOT_READY && facts.denied[0] != '\0')
+        return stop_with_code(task, REASON_DEVICE_DENIED, result, facts.denied);
+    if (result == CUDA_ERROR_SYSTEM_NOT_READY)
+        return stop_with_code(task, REASON_FABRIC_NOT_READY, result,
+                              "the fabric manager must run, and match the driver");
+    if (result != CUDA_ERROR_NO_DEVICE && host_has_device("nvidiactl") && !host_has_device("nvidia-uvm"))
+        return stop_with_code(task, REASON_UVM_MISSING, result, "/dev/nvidia-uvm is absent");
     if (result != CUDA_ERROR_NO_DEVICE)
         return stop_with_code(task, reason_for(result, REASON_DRIVER_ERROR), result, "");
     explain_no_gpu(explanation, sizeof explanation);
@@ -154,19 +163,29 @@ static const char *resolve(void *library)
     return missing;
 }
 
+/* Using a stray copy quietly would pass a container whose own program then fails to find it. */
+static bool explain_no_library(struct task *task, const char *error)
+{
+    char bus[64];
+    const char *folder =
+        text_starts_with(error, "libcuda.so.1: cannot open") ? host_find_stray_driver() : NULL;
+    if (folder != NULL)
+        return task_stop(task, REASON_DRIVER_OFF_PATH, 0,
+                         "libcuda.so.1 lies in %s, where the loader does not look", folder);
+    describe_bus(bus, sizeof bus);
+    return task_stop(task, REASON_NO_DRIVER, 0, "%s; %s", error, bus);
+}
+
 bool driver_load(struct task *task)
 {
     if (loaded)
         return true;
-    task_enter_start(task, "reading /sys and /proc");
+    task_enter_start(task, "reading /dev, /proc and /sys");
     host_read(&facts);
     task_enter_start(task, "dlopen(libcuda.so.1)");
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    if (library == NULL) {
-        char bus[64];
-        describe_bus(bus, sizeof bus);
-        return task_stop(task, REASON_NO_DRIVER, 0, "%s; %s", dlerror(), bus);
-    }
+    if (library == NULL)
+        return explain_no_library(task, dlerror());
     /* cuInit's answer explains more than a missing symbol does, so it comes first. */
     const char *missing = resolve(library);
     if (cu.Init != NULL && !(task_enter_start(task, "cuInit") && judge_init(task, cu.Init(0))))

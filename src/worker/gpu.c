@@ -132,19 +132,26 @@ void gpu_timer_start(struct task *task)
     (void)CU(task, EventRecord, task->gpu->started, task->gpu->stream);
 }
 
-static double elapsed_seconds(struct task *task)
+static double elapsed_seconds(struct task *task, void (*meanwhile)(struct task *task))
 {
     const struct gpu *gpu = task->gpu;
     float elapsed_ms;
-    return CU(task, EventRecord, gpu->stopped, gpu->stream) && gpu_wait(task) &&
-                   CU(task, EventElapsedTime, &elapsed_ms, gpu->started, gpu->stopped)
+    if (CU(task, EventRecord, gpu->stopped, gpu->stream) && meanwhile != NULL)
+        meanwhile(task);
+    return gpu_wait(task) && CU(task, EventElapsedTime, &elapsed_ms, gpu->started, gpu->stopped)
                ? elapsed_ms / 1e3
                : 0;
 }
 
 void gpu_timer_stop(struct task *task, double *best_seconds)
 {
-    double seconds = elapsed_seconds(task);
+    gpu_timer_stop_after(task, NULL, best_seconds);
+}
+
+void gpu_timer_stop_after(struct task *task, void (*meanwhile)(struct task *task), double *best_seconds)
+{
+    /* The drill's delay must follow the work at once. */
+    double seconds = elapsed_seconds(task, task->step->drill == DRILL_SLOW ? NULL : meanwhile);
     if (task->step->drill == DRILL_SLOW) {
         const double wanted = seconds * 100 / (100 - task->step->drill_percent);
         for (bool last = false; !last && !task->stopped;) {
@@ -152,7 +159,7 @@ void gpu_timer_stop(struct task *task, double *best_seconds)
             const struct delay_args args = {(float)(MIN(owed, delay_slice_seconds) * 1e9)};
             last = owed <= delay_slice_seconds;
             gpu_launch(task, KERNEL_DELAY, 1, &args);
-            seconds = elapsed_seconds(task);
+            seconds = elapsed_seconds(task, NULL);
         }
     }
     if (seconds > 0 && (*best_seconds == 0 || seconds < *best_seconds))

@@ -56,6 +56,10 @@ bool gpu_read(struct task *task, void *out, CUdeviceptr address, uint64_t bytes)
 void gpu_timer_start(struct task *task);
 void gpu_timer_stop(struct task *task, double *best_seconds);
 
+/* Stops it likewise, and calls `meanwhile` while the GPU is still at the work. That adds nothing to the time.
+ */
+void gpu_timer_stop_after(struct task *task, void (*meanwhile)(struct task *task), double *best_seconds);
+
 /* Under the `wrong` drill, flips one bit of these bytes. The seed picks it. */
 void gpu_drill_flip(struct task *task, CUdeviceptr address, uint64_t bytes);
 

@@ -6,6 +6,7 @@
 #include "worker/comm.h"
 #include "worker/interface.h"
 #include "worker/log.h"
+#include "worker/sensors.h"
 #include "worker/survey.h"
 #include "worker/transport.h"
 
@@ -36,8 +37,11 @@ static void drill_hang_or_crash(struct task *task)
 static void run_check(struct task *task)
 {
     const struct step *step = task->step;
-    /* The driver check looks at the GPU before it opens it, and the network check needs none. */
-    const bool on_gpu = step->check != CHECK_DRIVER && step->check != CHECK_NETWORK;
+    /* The driver check looks at the GPU before it opens it, and two others need no context. */
+    const bool on_gpu =
+        step->check != CHECK_DRIVER && step->check != CHECK_HEALTH && step->check != CHECK_NETWORK;
+    if (on_gpu && (step->flags & STEP_WATCH))
+        sensors_watch(task);
     const bool on_nccl = on_gpu && step->group.serial != 0;
     if ((on_gpu && !gpu_open(task)) || (on_nccl && !comm_join(task)))
         return;
@@ -62,6 +66,7 @@ static void answer(const struct step *step, struct link *link, struct progress *
         interface_resolve(&task);
     } else {
         run_check(&task);
+        sensors_end_step(&task);
     }
     if (record.reason == REASON_NOT_RUN)
         record.reason = REASON_OK;

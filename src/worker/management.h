@@ -3,11 +3,82 @@
 
 #include "worker/task.h"
 
-/* Adds the driver's version and, per GPU, nvidia-smi's index, the serial number and what others hold. */
-void management_describe(struct task *task, struct survey *survey);
+#include <nvml.h>
 
-/* From the first call on, ECC errors and Xids on this worker's GPU count as new. */
-void management_watch(struct task *task);
+/* A driver may lack any of these but the first. */
+#define NVML_CALLS(X) \
+    X(Init_v2) \
+    X(SystemGetDriverVersion) \
+    X(DeviceGetCount_v2) \
+    X(DeviceGetHandleByIndex_v2) \
+    X(DeviceGetHandleByPciBusId_v2) \
+    X(DeviceGetIndex) \
+    X(DeviceGetSerial) \
+    X(DeviceGetMigMode) \
+    X(DeviceGetVirtualizationMode) \
+    X(DeviceGetMemoryInfo_v2) \
+    X(DeviceGetComputeRunningProcesses_v3) \
+    X(DeviceGetComputeMode) \
+    X(DeviceGetGridLicensableFeatures_v4) \
+    X(DeviceGetGpuFabricInfo) \
+    X(DeviceGetFieldValues) \
+    X(DeviceGetRemappedRows) \
+    X(DeviceGetRetiredPagesPendingStatus) \
+    X(DeviceGetNvLinkState) \
+    X(DeviceGetCurrPcieLinkGeneration) \
+    X(DeviceGetCurrPcieLinkWidth) \
+    X(DeviceGetMaxPcieLinkGeneration) \
+    X(DeviceGetMaxPcieLinkWidth) \
+    X(DeviceGetPcieReplayCounter) \
+    X(DeviceGetTemperature) \
+    X(DeviceGetPowerUsage) \
+    X(DeviceGetEnforcedPowerLimit) \
+    X(DeviceGetPowerManagementLimit) \
+    X(DeviceGetPowerManagementDefaultLimit) \
+    X(DeviceGetClockInfo) \
+    X(DeviceGetCurrentClocksThrottleReasons) \
+    X(DeviceGetTotalEccErrors) \
+    X(EventSetCreate) \
+    X(DeviceRegisterEvents) \
+    X(EventSetWait_v2)
 
-/* Records the sensors, and any new ECC error or Xid. Call it under load. */
-void management_sample(struct task *task);
+/* CUDA 13 deprecates three of these for successors that older drivers lack. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+struct management {
+#define X(name) __typeof__(nvml##name) *name; /* NOLINT(bugprone-macro-parentheses) */
+    NVML_CALLS(X)
+#undef X
+    bool ready;
+    bool saw_lost;     /* a call has said that its GPU is lost; for the caller to clear */
+    char trouble[160]; /* why it is not ready */
+};
+#pragma GCC diagnostic pop
+
+extern struct management nvml;
+
+/* True if the call exists and succeeds. */
+#define NVML(task, name, ...) \
+    (nvml.ready && nvml.name != NULL && task_enter_start(task, "nvml" #name) && \
+     management_check(nvml.name(__VA_ARGS__)))
+
+/* The figure of a call that gives one `unsigned` last, or UNKNOWN. */
+#define NVML_FIGURE(task, name, ...) \
+    (NVML(task, name, __VA_ARGS__, &management_figure) ? (int64_t)management_figure : UNKNOWN)
+
+extern unsigned management_figure;
+
+bool management_check(nvmlReturn_t result);
+
+/* Tries once. Only a mismatch with the kernel module stops the task. */
+bool management_load(struct task *task);
+
+/* 1 or 0; or UNKNOWN. */
+int64_t management_mig_enabled(struct task *task, nvmlDevice_t device);
+int64_t management_licensed(struct task *task, nvmlDevice_t device);
+
+/* NVML's state or UNKNOWN; and whether it has completed with an error. */
+int64_t management_fabric_state(struct task *task, nvmlDevice_t device, bool *failed);
+
+/* How many processes compute on the GPU, or UNKNOWN; and which of them holds the most memory. */
+int64_t management_processes(struct task *task, nvmlDevice_t device, uint32_t *largest_pid);

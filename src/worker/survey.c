@@ -2,7 +2,7 @@
 
 #include "common/util.h"
 #include "worker/driver.h"
-#include "worker/management.h"
+#include "worker/inventory.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,12 +22,28 @@ static void list_unseen(const struct host_facts *facts, struct survey *survey)
     }
 }
 
+static void add_host_facts(const struct host_facts *facts, struct survey *survey)
+{
+    TEXT_SET(survey->driver, "%s", facts->module_version);
+    TEXT_SET(survey->rdma_down, "%s", facts->rdma_down);
+    TEXT_SET(survey->denied, "%s", facts->gpu_denied);
+    survey->rdma_active = facts->rdma_active;
+    survey->shm_mib = facts->shm_mib;
+    survey->uvm_created = facts->uvm_absent && host_has_device("nvidia-uvm");
+    survey->hides_gpus = getenv("CUDA_VISIBLE_DEVICES") != NULL;
+    list_unseen(facts, survey);
+}
+
 void survey_take(struct task *task, struct survey *survey)
 {
     int version;
     int count;
-    if (!driver_load(task) || !CU(task, DriverGetVersion, &version) || !CU(task, DeviceGetCount, &count))
+    if (!driver_load(task) || !CU(task, DriverGetVersion, &version) || !CU(task, DeviceGetCount, &count)) {
+        add_host_facts(driver_host_facts(), survey);
+        if (task->record->reason == REASON_NO_GPU || task->record->reason == REASON_DRIVER_ERROR)
+            inventory_explain(task, survey);
         return;
+    }
     if (count <= 0 || count > RANK_LIMIT) {
         task_stop(task, count <= 0 ? REASON_NO_GPU : REASON_INTERNAL_ERROR, 0,
                   "the driver shows %d GPUs; selftest takes 1 to %d", count, RANK_LIMIT);
@@ -47,11 +63,8 @@ void survey_take(struct task *task, struct survey *survey)
     qsort(survey->gpus, survey->gpu_count, sizeof survey->gpus[0], by_address);
     for (uint32_t i = 0; i < survey->gpu_count; i++)
         survey->gpus[i].index = i;
-    TEXT_SET(survey->driver, "%s", driver_host_facts()->module_version);
-    TEXT_SET(survey->rdma_down, "%s", driver_host_facts()->rdma_down);
-    survey->rdma_active = driver_host_facts()->rdma_active;
-    list_unseen(driver_host_facts(), survey);
-    management_describe(task, survey);
+    add_host_facts(driver_host_facts(), survey);
+    inventory_describe(task, survey);
     if (task->stopped)
         survey->gpu_count = 0;
 }

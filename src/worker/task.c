@@ -39,8 +39,9 @@ bool task_stop(struct task *task, enum reason reason, int32_t code, const char *
     if (record_fail(task->record, reason, "%s", detail)) {
         TEXT_SET(task->record->call, "%s", task->progress->call);
         task->record->code = code;
-        const bool own_memory = reason == REASON_GPU_OUT_OF_MEMORY || reason == REASON_ECC_ERROR;
-        if (task->progress->entered != task->progress->finished && !own_memory)
+        const bool own = reason == REASON_GPU_OUT_OF_MEMORY || reason == REASON_ECC_ERROR ||
+                         reason == REASON_NO_NVML || reason == REASON_SHM_MISSING;
+        if (task->progress->entered != task->progress->finished && !own)
             task->record->flags |= RECORD_COLLECTIVE;
     } else {
         task->record->flags |= RECORD_BROKE_OFF;
@@ -58,6 +59,14 @@ void task_skip(struct task *task, const char *format, ...)
     va_start(arguments, format);
     text_vformat(task->record->detail, sizeof task->record->detail, format, arguments);
     va_end(arguments);
+}
+
+struct task task_aside(const struct task *task, struct record *record)
+{
+    struct task aside = *task;
+    aside.record = record;
+    aside.stopped = false;
+    return aside;
 }
 
 bool task_repeat(const struct task *task, uint32_t done, uint32_t normal)

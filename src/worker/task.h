@@ -30,6 +30,9 @@ bool task_stop(struct task *task, enum reason reason, int32_t code, const char *
 /* Stops the task because the check does not apply here. */
 PRINTF_LIKE(2, 3) void task_skip(struct task *task, const char *format, ...);
 
+/* The same step with another record, for calls that must go on after it has stopped. */
+struct task task_aside(const struct task *task, struct record *record);
+
 /* Whether to take another sample after `done` of them: always one, usually `normal`. */
 bool task_repeat(const struct task *task, uint32_t done, uint32_t normal);
 

@@ -119,3 +119,8 @@ def test_a_drill_that_cannot_strike_does_not_pass(sim):
 def test_a_rehearsal_runs_ranks_on_one_gpu_and_judges_no_speed(sim):
     result = sim("--rehearse", 4, faults="speed:gemm=10").expect("pass")
     assert result["rehearsal"] and result["gpus"] == 1 and result["checks"]["allreduce"] == "pass"
+
+
+def test_stuck_peer_copies_point_at_acs_and_the_iommu(sim):
+    result = sim("--only", "p2p", "--budget", 20, gpus=2, faults="stall:nccl")
+    result.expect("suspect", "unattributed", "ACS or the IOMMU")

@@ -43,7 +43,8 @@ def test_an_unsupported_gpu_is_named_and_the_others_are_tested(sim, tmp_path):
         ([(FIRST, None)], None, {}, "no nvidia module is loaded"),
         ([(FIRST, "nouveau")], None, {}, f"{FIRST} is bound to nouveau"),
         ([(FIRST, "vfio-pci")], "580.1.2", {}, "bound to vfio-pci"),
-        ([(FIRST, "nvidia")], "580.1.2", {}, "MIG"),
+        ([(FIRST, "nvidia")], "580.1.2", {}, "/dev/nvidiactl is absent"),
+        ([(FIRST, "nvidia")], "580.1.2", {"SIM_GPUS": 1, "SIM_FAULTS": "gpu:mig gpu:unlisted"}, "MIG is on"),
         ([(FIRST, "nvidia")], "580.1.2", {"CUDA_VISIBLE_DEVICES": ""}, "CUDA_VISIBLE_DEVICES is empty"),
     ],
 )
@@ -81,8 +82,8 @@ def test_an_occupied_gpu_names_its_holder(sim):
 
 
 def test_occupancy_is_found_without_nvml(sim):
-    sim(faults="gpu:held=50 error:nvmlInit=9").expect("busy", "gpu_occupied", "MiB")
-    sim(faults="error:nvmlInit=9").expect("pass")
+    sim("--only", "memory", faults="gpu:held=50 error:nvmlInit=9").expect("busy", "gpu_occupied", "MiB")
+    sim("--only", "memory", faults="error:nvmlInit=9").expect("pass")
 
 
 @pytest.mark.parametrize("code", [2, 46])

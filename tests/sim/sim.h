@@ -18,6 +18,12 @@ struct sim {
 
 extern struct sim sim;
 
+/* As on a node that is still booting, an answer holds for the life of a process. */
+bool sim_is_ready(void);
+
+/* Whether a file is absent from a SIM_ROOT that has its folder. */
+bool sim_lacks(const char *path);
+
 int64_t sim_setting(const char *name, int64_t otherwise);
 uint32_t sim_gpu_count(void);
 uint64_t sim_memory_bytes(void);

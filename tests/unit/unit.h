@@ -13,7 +13,11 @@
     X(a_stall_counts) \
     X(paging_and_starving_are_no_stall) \
     X(operands_fill_their_range) \
-    X(patterns_add_up)
+    X(patterns_add_up) \
+    X(xids_in_every_form) \
+    X(cut_records_name_no_other_gpu) \
+    X(host_numbers_and_lists) \
+    X(cgroup_paths)
 
 #define X(name) void test_##name(void);
 UNIT_CASES(X)

@@ -1,6 +1,8 @@
 /* The fake driver's devices and contexts. */
 #include "tests/sim/driver/api.h"
 
+#include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +10,24 @@
 
 static int32_t visible[256];
 static int32_t visible_count;
+
+static void drop_lost_gpus(void)
+{
+    int32_t kept = 0;
+    for (int32_t i = 0; i < visible_count; i++) {
+        if (!sim_fault_on(visible[i], "gpu", "unlisted"))
+            visible[kept++] = visible[i];
+    }
+    visible_count = kept;
+}
+
+/* As the driver does through nvidia-modprobe. */
+static void make_uvm(void)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/dev/nvidia-uvm", getenv("SIM_ROOT"));
+    close(open(path, O_CREAT | O_WRONLY, 0666));
+}
 
 CUresult cuInit(unsigned flags)
 {
@@ -22,6 +42,9 @@ CUresult cuInit(unsigned flags)
     }
     for (; list == NULL && (uint32_t)visible_count < sim_gpu_count() && visible_count < 256; visible_count++)
         visible[visible_count] = visible_count;
+    drop_lost_gpus();
+    if (sim_fault("host", "makes_uvm"))
+        make_uvm();
     return visible_count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 

@@ -1,6 +1,8 @@
 /* The simulated machine and the faults planted in it, both read from the environment. */
 #include "tests/sim/sim.h"
 
+#include <libgen.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,8 +27,7 @@ uint64_t sim_memory_bytes(void)
     return (uint64_t)sim_setting("SIM_MEMORY_MIB", 16) << 20;
 }
 
-/* As on a node that is still booting, an answer holds for the life of a process. */
-static bool is_ready(void)
+bool sim_is_ready(void)
 {
     static int32_t ready = -1;
     const char *path = getenv("SIM_READY_FILE");
@@ -35,9 +36,18 @@ static bool is_ready(void)
     return ready;
 }
 
+bool sim_lacks(const char *path)
+{
+    char whole[PATH_MAX];
+    if (getenv("SIM_ROOT") == NULL)
+        return false;
+    snprintf(whole, sizeof whole, "%s%s", getenv("SIM_ROOT"), path);
+    return access(whole, F_OK) != 0 && access(dirname(whole), F_OK) == 0;
+}
+
 uint64_t sim_held_bytes(int32_t gpu)
 {
-    return is_ready() ? 0 : sim_memory_bytes() * (uint64_t)sim_fault_on(gpu, "gpu", "held") / 100;
+    return sim_is_ready() ? 0 : sim_memory_bytes() * (uint64_t)sim_fault_on(gpu, "gpu", "held") / 100;
 }
 
 void sim_pci_address(int32_t gpu, char *out, uint32_t size)
@@ -81,7 +91,7 @@ int32_t sim_call(const char *name)
     const int64_t pause_ms = sim_fault("pause", name);
     if (pause_ms > 0)
         usleep((useconds_t)pause_ms * 1000);
-    return is_ready() ? 0 : (int32_t)sim_fault("error", name);
+    return sim_is_ready() ? 0 : (int32_t)sim_fault("error", name);
 }
 
 double sim_speed(const char *what)

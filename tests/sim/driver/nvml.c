@@ -3,6 +3,7 @@
 
 #include <nvml.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 
 enum { HOLDER_PID = 4242 };
@@ -13,6 +14,40 @@ static int32_t gpu_of(nvmlDevice_t device)
 {
     return (int32_t)((char *)device - handles);
 }
+
+/* A reading: the healthy one, or what is planted as `sensor:NAME`, plus `loaded:NAME` once a kernel has run.
+ */
+static unsigned reading(nvmlDevice_t device, const char *name, unsigned healthy)
+{
+    const int32_t gpu = gpu_of(device);
+    const int64_t planted = sim_fault_on(gpu, "sensor", name);
+    const int64_t added = sim.clock_ns > 0 ? sim_fault_on(gpu, "loaded", name) : 0;
+    return (unsigned)((planted < 0 ? 0 : planted > 0 ? planted : healthy) + added);
+}
+
+static nvmlReturn_t status_of(nvmlDevice_t device)
+{
+    if (reading(device, "lost", 0))
+        return NVML_ERROR_GPU_IS_LOST;
+    return (nvmlReturn_t)reading(device, "status", NVML_SUCCESS);
+}
+
+#define FIGURE(call, name, healthy) \
+    nvmlReturn_t call(nvmlDevice_t device, unsigned *figure) \
+    { \
+        *figure = reading(device, name, healthy); \
+        return status_of(device); \
+    }
+
+FIGURE(nvmlDeviceGetCurrPcieLinkGeneration, "generation", sim.clock_ns > 0 ? 5 : 1)
+FIGURE(nvmlDeviceGetCurrPcieLinkWidth, "width", 16)
+FIGURE(nvmlDeviceGetMaxPcieLinkGeneration, "max_generation", 5)
+FIGURE(nvmlDeviceGetMaxPcieLinkWidth, "max_width", 16)
+FIGURE(nvmlDeviceGetPcieReplayCounter, "replays", 300)
+FIGURE(nvmlDeviceGetPowerUsage, "power", 693000)
+FIGURE(nvmlDeviceGetEnforcedPowerLimit, "power_limit", 700000)
+FIGURE(nvmlDeviceGetPowerManagementLimit, "power_limit", 700000)
+FIGURE(nvmlDeviceGetPowerManagementDefaultLimit, "default_power_limit", 700000)
 
 nvmlReturn_t nvmlInit_v2(void)
 {
@@ -32,9 +67,89 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *wanted, nvmlDevice_t *
         sim_pci_address((int32_t)gpu, address, sizeof address);
         *device = (nvmlDevice_t)&handles[gpu];
         if (strcasecmp(address, wanted) == 0)
-            return NVML_SUCCESS;
+            return reading(*device, "lost", 0) ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
     }
     return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
+{
+    *count = sim_gpu_count();
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
+{
+    *device = (nvmlDevice_t)&handles[index];
+    return status_of(*device);
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *mode, unsigned *pending)
+{
+    *mode = *pending = (unsigned)sim_fault_on(gpu_of(device), "gpu", "mig");
+    return status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode)
+{
+    *mode = (nvmlComputeMode_t)reading(device, "compute_mode", NVML_COMPUTEMODE_DEFAULT);
+    return status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetGridLicensableFeatures_v4(nvmlDevice_t device,
+                                                    nvmlGridLicensableFeatures_t *licences)
+{
+    *licences = (nvmlGridLicensableFeatures_t){
+        1, 2, {[1] = {.featureState = reading(device, "licensed", 1), .featureEnabled = 1}}};
+    return status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t *fabric)
+{
+    fabric->state =
+        (nvmlGpuFabricState_t)(sim_is_ready() ? NVML_GPU_FABRIC_STATE_COMPLETED
+                                              : reading(device, "fabric", NVML_GPU_FABRIC_STATE_COMPLETED));
+    fabric->status = (nvmlReturn_t)reading(device, "fabric_status", NVML_SUCCESS);
+    return status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *correctable, unsigned *uncorrectable,
+                                       unsigned *pending, unsigned *failed)
+{
+    *correctable = *uncorrectable = 2; /* mended long ago */
+    *pending = reading(device, "remap_pending", 0);
+    *failed = reading(device, "remap_failed", 0);
+    return reading(device, "retirement_pending", 0) ? NVML_ERROR_NOT_SUPPORTED : status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t device, nvmlEnableState_t *pending)
+{
+    *pending = (nvmlEnableState_t)reading(device, "retirement_pending", 0);
+    return status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *state)
+{
+    *state = link < reading(device, "nvlinks", 18) ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED;
+    return status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields)
+{
+    enum { NVLINK_CRC_ERRORS = 163, RECOVERY_ACTION = 230 };
+    for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+        field->value.ullVal = UINT64_MAX;
+        field->nvmlReturn = NVML_SUCCESS;
+        field->valueType = field->fieldId == RECOVERY_ACTION ? NVML_VALUE_TYPE_UNSIGNED_INT
+                                                             : NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+        if (field->fieldId == RECOVERY_ACTION)
+            field->value.uiVal = reading(device, "recovery_action", 0);
+        else if (field->fieldId == NVLINK_CRC_ERRORS)
+            field->value.ullVal = field->scopeId == 3 ? reading(device, "nvlink_errors", 5) : 0;
+        else
+            field->nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
+    }
+    return status_of(device);
 }
 
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
@@ -51,8 +166,10 @@ nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char *serial, unsigned siz
 
 nvmlReturn_t nvmlDeviceGetVirtualizationMode(nvmlDevice_t device, nvmlGpuVirtualizationMode_t *mode)
 {
-    *mode = sim_fault_on(gpu_of(device), "gpu", "virtual") ? NVML_GPU_VIRTUALIZATION_MODE_VGPU
-                                                           : NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH;
+    *mode = sim_fault_on(gpu_of(device), "gpu", "virtual")
+                ? NVML_GPU_VIRTUALIZATION_MODE_VGPU
+                : (nvmlGpuVirtualizationMode_t)reading(device, "virtualization",
+                                                       NVML_GPU_VIRTUALIZATION_MODE_NONE);
     return NVML_SUCCESS;
 }
 
@@ -68,8 +185,12 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
                                                      nvmlProcessInfo_t *infos)
 {
-    infos[0] = (nvmlProcessInfo_t){.pid = HOLDER_PID, .usedGpuMemory = sim_held_bytes(gpu_of(device))};
-    *count = infos[0].usedGpuMemory > 0;
+    *count = 0;
+    if (sim.gpu == gpu_of(device))
+        infos[(*count)++] = (nvmlProcessInfo_t){.pid = 1};
+    if (sim_held_bytes(gpu_of(device)) > 0)
+        infos[(*count)++] =
+            (nvmlProcessInfo_t){.pid = HOLDER_PID, .usedGpuMemory = sim_held_bytes(gpu_of(device))};
     return NVML_SUCCESS;
 }
 
@@ -88,34 +209,24 @@ nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t clock, 
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *milliwatts)
-{
-    *milliwatts = 693000;
-    return NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned *milliwatts)
-{
-    *milliwatts = 700000;
-    return NVML_SUCCESS;
-}
-
 nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned long long *causes)
 {
-    *causes =
-        nvmlClocksThrottleReasonSwPowerCap | (uint64_t)sim_fault_on(gpu_of(device), "sensor", "slowdown");
-    return NVML_SUCCESS;
+    static uint32_t samples;
+    *causes = nvmlClocksThrottleReasonSwPowerCap | reading(device, "slowdown", 0) |
+              (samples++ < reading(device, "slow_samples", 0) ? nvmlClocksThrottleReasonHwSlowdown : 0);
+    return status_of(device);
 }
 
-/* Every card has some from before. A planted count grows with every reading. */
+/* Every card has some from before. A planted `rising` count grows with every reading. */
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
                                          nvmlEccCounterType_t counter, unsigned long long *count)
 {
-    static uint64_t counts[2] = {7, 7};
-    counts[type] += (uint64_t)sim_fault_on(
-        gpu_of(device), "sensor", type == NVML_MEMORY_ERROR_TYPE_CORRECTED ? "corrected" : "uncorrected");
-    *count = counts[type];
-    return NVML_SUCCESS;
+    static uint64_t added[NVML_MEMORY_ERROR_TYPE_COUNT];
+    const bool corrected = type == NVML_MEMORY_ERROR_TYPE_CORRECTED;
+    const char *name = corrected ? "corrected" : "uncorrected";
+    added[type] += (uint64_t)sim_fault_on(gpu_of(device), "rising", name);
+    *count = added[type] + reading(device, name, corrected || counter == NVML_AGGREGATE_ECC ? 7 : 0);
+    return status_of(device);
 }
 
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
@@ -131,8 +242,11 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
 
 nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, unsigned timeout_ms)
 {
-    static uint32_t waits;
+    static bool sent;
     *event = (nvmlEventData_t){.eventData = (uint64_t)sim_fault("sensor", "xid")};
-    return event->eventData != 0 && waits++ == 1 ? NVML_SUCCESS : NVML_ERROR_TIMEOUT;
+    if (event->eventData == 0 || sent || sim.clock_ns == 0)
+        return NVML_ERROR_TIMEOUT;
+    sent = true;
+    return NVML_SUCCESS;
 }
 /* NOLINTEND(misc-unused-parameters) */

@@ -19,6 +19,15 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
     return ncclInternalError;
 }
 
+/* The real one needs /dev/shm and NVML, and asks that about every GPU. */
+static bool lacks_a_need(void)
+{
+    bool lacks = sim_lacks("/dev/shm") || sim_fault("error", "nvmlInit");
+    for (int32_t gpu = 0; (uint32_t)gpu < sim_gpu_count(); gpu++)
+        lacks |= sim_fault_on(gpu, "sensor", "lost") != 0;
+    return lacks;
+}
+
 ncclResult_t ncclCommInitRank(ncclComm_t *out, int size, ncclUniqueId id, int rank)
 {
     const ncclResult_t planted = (ncclResult_t)sim_call("ncclCommInitRank");
@@ -26,6 +35,10 @@ ncclResult_t ncclCommInitRank(ncclComm_t *out, int size, ncclUniqueId id, int ra
         puts(planted == ncclUnhandledCudaError ? "NCCL WARN Cuda failure 2 'out of memory'"
                                                : "NCCL WARN planted");
         return planted;
+    }
+    if (lacks_a_need()) {
+        puts("NCCL WARN a system call failed");
+        return ncclSystemError;
     }
     if (size <= 0)
         return ncclInvalidArgument;

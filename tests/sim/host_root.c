@@ -1,4 +1,4 @@
-#include "worker/host.h"
+#include "common/host_text.h"
 
 #include <stdlib.h>
 

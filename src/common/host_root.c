@@ -1,4 +1,4 @@
-#include "worker/host.h"
+#include "common/host_text.h"
 
 const char *host_root(void)
 {

@@ -1,0 +1,167 @@
+#include "common/host_text.h"
+
+#include "common/util.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char decimal[] = "0123456789";
+
+bool host_read_file(char *out, size_t size, const char *path_format, ...)
+{
+    char path[PATH_MAX];
+    va_list arguments;
+    TEXT_SET(path, "%s", host_root());
+    va_start(arguments, path_format);
+    text_vformat(path + strlen(path), sizeof path - strlen(path), path_format, arguments);
+    va_end(arguments);
+    return text_read_file(path, out, size);
+}
+
+static bool skip(const char **at, const char *prefix)
+{
+    const bool found = text_starts_with(*at, prefix);
+    *at += found ? strlen(prefix) : 0;
+    return found;
+}
+
+static int64_t take_number(const char **at)
+{
+    const size_t digits = strspn(*at, decimal);
+    const int64_t value = digits > 0 && digits <= 18 ? strtoll(*at, NULL, 10) : UNKNOWN;
+    *at += digits;
+    return value;
+}
+
+static bool at_line_end(const char *at)
+{
+    return *at == '\n' || *at == '\0';
+}
+
+static const char *next_line(const char *line)
+{
+    line += strcspn(line, "\n");
+    return line + (*line == '\n');
+}
+
+int64_t host_parse_number(const char *text)
+{
+    const int64_t value = take_number(&text);
+    return at_line_end(text) ? value : UNKNOWN;
+}
+
+int64_t host_parse_keyed_number(const char *text, const char *key)
+{
+    for (; *text != '\0'; text = next_line(text)) {
+        if (skip(&text, key) && skip(&text, " "))
+            return host_parse_number(text);
+    }
+    return UNKNOWN;
+}
+
+/* The wording differs between the open and the closed module; the version is the first dotted number. */
+void host_parse_module_version(const char *text, char *out, size_t size)
+{
+    out[0] = '\0';
+    for (size_t length; !at_line_end(text); text += length + (text[length] == ' ')) {
+        length = strcspn(text, " \n");
+        if (strspn(text, "0123456789.") == length && strspn(text, decimal) > 0 &&
+            strspn(text, decimal) + 1 < length && length < size) {
+            text_format(out, size, "%.*s", (int)length, text);
+            return;
+        }
+    }
+}
+
+void host_parse_cpu_list(const char *text, cpu_set_t *cpus)
+{
+    bool valid = true;
+    CPU_ZERO(cpus);
+    do {
+        const int64_t first = take_number(&text);
+        const int64_t last = skip(&text, "-") ? take_number(&text) : first;
+        valid = first >= 0 && last >= first;
+        for (int64_t cpu = first; valid && cpu <= MIN(last, CPU_SETSIZE - 1); cpu++)
+            CPU_SET((size_t)cpu, cpus);
+    } while (valid && skip(&text, ","));
+    if (!valid || !at_line_end(text))
+        CPU_ZERO(cpus);
+}
+
+static bool skip_controllers(const char **at, const char *wanted)
+{
+    bool found = false;
+    do {
+        const size_t length = strcspn(*at, ",:\n");
+        found |= length == strlen(wanted) && text_starts_with(*at, wanted);
+        *at += length;
+    } while (skip(at, ","));
+    return skip(at, ":") && found;
+}
+
+uint32_t host_parse_cgroup(const char *text, char *path, size_t size)
+{
+    uint32_t version = 0;
+    path[0] = '\0';
+    /* Where both versions are mounted, a controller that the first has is not the second's. */
+    for (; *text != '\0' && version != 1; text = next_line(text)) {
+        const bool unified = skip(&text, "0::");
+        if (!unified && !(take_number(&text) > 0 && skip(&text, ":") && skip_controllers(&text, "memory")))
+            continue;
+        /* A cgroup outside our namespace begins with /.. */
+        const size_t length = strcspn(text, "\n");
+        if (text[0] == '/' && length < size && memmem(text, length, "/..", 3) == NULL) {
+            version = unified ? 2 : 1;
+            text_format(path, size, "%.*s", (int)length, text);
+        }
+    }
+    return version;
+}
+
+/* [domain:]bus:device, and the function if it is there. */
+static bool take_address(const char **at, char pci[static 24])
+{
+    uint64_t parts[3] = {0};
+    uint32_t count = 0;
+    do {
+        const size_t digits = strspn(*at, "0123456789abcdefABCDEF");
+        if (digits == 0 || digits > 8)
+            return false;
+        parts[0] = parts[1];
+        parts[1] = parts[2];
+        parts[2] = strtoul(*at, NULL, 16);
+        *at += digits;
+    } while (++count < 3 && skip(at, ":"));
+    if (skip(at, "."))
+        take_number(at);
+    text_format(pci, 24, "%04x:%02x:%02x", (uint32_t)parts[0], (uint32_t)parts[1], (uint32_t)parts[2]);
+    return count >= 2 && parts[1] <= 0xff && parts[2] <= 0x1f;
+}
+
+/* A record is `priority,sequence,time,flags;text`, and the driver's texts are:
+ *   NVRM: Xid (PCI:0000:3b:00): 48, ...         older drivers lack "PCI:", and MIG adds " GPU-I:05"
+ *   NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.       or "GPU at", or "The NVIDIA GPU" */
+bool host_parse_xid(const char *record, struct logged_xid *found)
+{
+    enum { FIRST_USER_PRIORITY = 8 }; /* from here on, a program wrote it */
+    const char *at = record;
+    const int64_t priority = take_number(&at);
+    found->record = skip(&at, ",") ? take_number(&at) : UNKNOWN;
+    at += strcspn(at, ";");
+    if (priority < 0 || priority >= FIRST_USER_PRIORITY || found->record < 0 || !skip(&at, ";NVRM:"))
+        return false;
+    at += strspn(at, " ");
+    if (!skip(&at, "Xid (")) {
+        found->xid = XID_FALLEN_OFF;
+        return (skip(&at, "GPU at ") || skip(&at, "GPU ") || skip(&at, "The NVIDIA GPU ")) &&
+               take_address(&at, found->pci) && strstr(at, "fallen off the bus") != NULL;
+    }
+    skip(&at, "PCI:");
+    if (!take_address(&at, found->pci) || (*at != ')' && *at != ' '))
+        return false;
+    at += strcspn(at, ")");
+    const int64_t xid = skip(&at, "): ") ? take_number(&at) : UNKNOWN;
+    found->xid = (uint32_t)xid;
+    return xid > 0 && xid <= UINT16_MAX && (*at == ',' || *at == ' ' || at_line_end(at));
+}

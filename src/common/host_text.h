@@ -1,0 +1,37 @@
+/* Parsers for what the kernel shows. Whatever is missing, too long or garbled is unknown. */
+#pragma once
+
+#include "common/readings.h"
+#include "common/text.h"
+
+#include <sched.h>
+
+/* The folder that holds dev, proc and sys. A file of its own, because the simulator links another. */
+const char *host_root(void);
+
+/* Reads the start of a file below host_root(). One that cannot be read gives "" and false. */
+PRINTF_LIKE(3, 4) bool host_read_file(char *out, size_t size, const char *path_format, ...);
+
+/* A decimal of up to 18 digits, alone on the text's first line; or UNKNOWN. */
+int64_t host_parse_number(const char *text);
+
+/* The same, on the line that begins with `key` and a space. */
+int64_t host_parse_keyed_number(const char *text, const char *key);
+
+/* The version in /proc/driver/nvidia/version, or "". */
+void host_parse_module_version(const char *text, char *out, size_t size);
+
+/* A list such as 0-15,32-47. A garbled one gives no CPU. */
+void host_parse_cpu_list(const char *text, cpu_set_t *cpus);
+
+/* The memory controller's path in /proc/self/cgroup. Returns the cgroup version, or 0. */
+uint32_t host_parse_cgroup(const char *text, char *path, size_t size);
+
+struct logged_xid {
+    int64_t record; /* the kernel's sequence number */
+    uint32_t xid;
+    char pci[24]; /* domain, bus and device, as sysfs spells them */
+};
+
+/* One record of /dev/kmsg. True if the driver reports an Xid in it, or a GPU that has fallen off the bus. */
+bool host_parse_xid(const char *record, struct logged_xid *found);

@@ -1,0 +1,75 @@
+/* What NVML and the kernel log say about one GPU. Workers read it, and the supervisor judges it. */
+#pragma once
+
+#include "common/reasons.h"
+
+#include <stdbool.h>
+
+/* X(ID, name in the report). The names are interface; docs/health.md explains them. */
+#define READINGS(X) \
+    X(ECC_CORRECTED, ecc_corrected) \
+    X(ECC_UNCORRECTED, ecc_uncorrected) \
+    X(REMAPPED_ROWS, remapped_rows) \
+    X(REMAP_PENDING, remap_pending) \
+    X(REMAP_FAILED, remap_failed) \
+    X(RETIREMENT_PENDING, retirement_pending) \
+    X(RECOVERY_ACTION, recovery_action) \
+    X(FABRIC_STATE, fabric_state) \
+    X(NVLINKS, nvlinks_active) \
+    X(NVLINK_ERRORS, nvlink_errors) \
+    X(PCIE_GENERATION, pcie_generation) \
+    X(PCIE_WIDTH, pcie_width) \
+    X(PCIE_MAX_GENERATION, pcie_max_generation) \
+    X(PCIE_MAX_WIDTH, pcie_max_width) \
+    X(PCIE_SLOT_WIDTH, pcie_slot_width) \
+    X(PCIE_REPLAYS, pcie_replays) \
+    X(TEMPERATURE, temperature_c) \
+    X(POWER_LIMIT, power_limit_w) \
+    X(DEFAULT_POWER_LIMIT, default_power_limit_w) \
+    X(MIG, mig_enabled) \
+    X(LICENSED, vgpu_licensed) \
+    X(COMPUTE_MODE, compute_mode) \
+    X(OTHER_PROCESSES, other_processes) \
+    X(LOAD_SAMPLES, load_samples) \
+    X(THROTTLED_SAMPLES, throttled_samples) \
+    X(SLOWDOWNS, slowdowns) \
+    X(THROTTLED_CLOCK, throttled_clock_mhz) \
+    X(THROTTLED_TEMPERATURE, throttled_temperature_c) \
+    X(LOGGED_XIDS, logged_xids) \
+    X(LAST_XID, last_xid) \
+    X(LAST_XID_RECORD, last_xid_record) \
+    X(CONTAINED_XIDS, contained_xids)
+
+enum reading {
+#define X(id, name) READING_##id,
+    READINGS(X)
+#undef X
+        READING_COUNT
+};
+
+enum { UNKNOWN = -1 };
+
+struct readings {
+    int64_t values[READING_COUNT]; /* negative if unknown */
+};
+
+extern const char *const reading_names[READING_COUNT];
+
+struct readings readings_unknown(void);
+
+/* Takes over what `newer` knows. */
+void readings_update(struct readings *readings, const struct readings *newer);
+
+/* Of NVML's clock event reasons, the gravest that a healthy card never has; or NULL. */
+const char *slowdown_name(uint64_t causes);
+
+/* So many throttled samples are a finding. A single one can be a transient. */
+enum { THROTTLED_SAMPLES = 3 };
+
+enum { XID_FALLEN_OFF = 79, XID_CONTAINED = 94 };
+
+/* NULL unless the Xid means broken hardware. Programs cause others, such as 13, 31, 43 and 45. */
+const char *xid_meaning(uint64_t xid);
+
+/* What such an Xid during the run is reported as. */
+enum reason xid_reason(uint64_t xid);

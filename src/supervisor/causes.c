@@ -1,0 +1,64 @@
+#include "supervisor/causes.h"
+
+#include <string.h>
+
+/* These are about the node, however many of its workers meet them. */
+static bool is_of_the_node(enum reason reason)
+{
+    return reason == REASON_HOST_MEMORY || reason == REASON_NO_NVML || reason == REASON_SHM_MISSING ||
+           reason == REASON_FABRIC_NOT_READY;
+}
+
+/* What a check sees when the hardware beneath it has failed. */
+static bool is_a_breakdown(enum reason reason)
+{
+    return reason == REASON_CUDA_ERROR || reason == REASON_CUBLAS_ERROR || reason == REASON_NCCL_ERROR ||
+           reason == REASON_NCCL_SETUP || reason == REASON_DRIVER_ERROR || reason == REASON_CALL_STUCK ||
+           reason == REASON_WORKER_DIED || reason == REASON_UNATTRIBUTED || reason == REASON_LINK_BAD;
+}
+
+static bool is_in_a_group(const struct finding *finding)
+{
+    return finding->check != CHECK_NONE && (checks[finding->check].traits & TRAIT_GROUP);
+}
+
+static bool explains(const struct options *options, const struct finding *cause, const struct finding *effect)
+{
+    const enum reason reason = (enum reason)effect->reason;
+    const bool same_gpu = cause->gpu != NO_GPU && strcmp(cause->uuid, effect->uuid) == 0;
+    if (cause->foreign || effect->foreign || finding_fails(options, cause) < finding_fails(options, effect))
+        return false;
+    if (cause->reason == reason)
+        return is_of_the_node(reason) ||
+               (same_gpu && reason != REASON_WRONG_RESULT && reason != REASON_LINK_BAD &&
+                (cause->check == CHECK_HEALTH || effect->check == CHECK_HEALTH));
+    switch (cause->reason) {
+    case REASON_GPU_LOST: /* NCCL visits every GPU that NVML counts, and so breaks on the sound ones too. */
+        return (is_a_breakdown(reason) && (same_gpu || effect->gpu == NO_GPU || is_in_a_group(effect))) ||
+               reason == REASON_GPU_MISSING || reason == REASON_NO_GPU;
+    case REASON_REMAP_FAILED:
+    case REASON_RESET_NEEDED:
+    case REASON_XID:
+    case REASON_ECC_ERROR:
+        return same_gpu && !cause->advisory && is_a_breakdown(reason);
+    default: /* `health` tries again on a GPU that has broken down, and may well meet the same end. */
+        return same_gpu && effect->check == CHECK_HEALTH && cause->check != CHECK_HEALTH &&
+               is_a_breakdown(reason) && is_a_breakdown((enum reason)cause->reason);
+    }
+}
+
+uint32_t causes_first(const struct options *options, struct finding *findings, uint32_t count)
+{
+    /* From the end, so that of two which explain each other the earlier stays. */
+    for (uint32_t effect = count; effect-- > 0;) {
+        uint32_t cause = findings[effect].foreign ? count : 0;
+        while (cause < count && (cause == effect || !explains(options, &findings[cause], &findings[effect])))
+            cause++;
+        if (cause < count) {
+            const struct finding explained = findings[effect];
+            memmove(&findings[effect], &findings[effect + 1], (--count - effect) * sizeof *findings);
+            findings[count] = explained;
+        }
+    }
+    return count;
+}

@@ -1,0 +1,53 @@
+#include "supervisor/diagnosis.h"
+
+#include <inttypes.h>
+
+enum { SMALL_SHM_MIB = 64 }; /* Docker's default */
+
+bool diagnosis_has_room(struct node *node, uint32_t workers)
+{
+    const struct cgroup *cgroup = &node->cgroup;
+    if (cgroup->limit_mib < 0 || cgroup->limit_mib - cgroup->used_mib >= (int64_t)workers * WORKER_NEED_MIB)
+        return true;
+    node_note(node, CHECK_DRIVER, REASON_HOST_MEMORY,
+              "the cgroup's memory limit is %" PRId64 " MiB, of which %" PRId64
+              " are in use; %u GPU%s %d MiB%s",
+              cgroup->limit_mib, cgroup->used_mib, workers, workers == 1 ? " needs" : "s need",
+              WORKER_NEED_MIB, workers == 1 ? "" : " each");
+    return node->options->tolerated[REASON_HOST_MEMORY];
+}
+
+/* One that was not to be tested only warns, unless it breaks NCCL for the others. */
+static void note_lost_gpus(struct node *node)
+{
+    const struct survey *survey = &node->survey;
+    struct record record = {0};
+    record_fail(&record, REASON_GPU_LOST, "NVML returned 15 for gpu %s: it is lost%s%s", survey->lost,
+                survey->unseen[0] != '\0' ? "; on the bus but not shown: " : "", survey->unseen);
+    const uint32_t named = node->options->gpu_count;
+    if (survey->gpu_count > 0 && (named > 0 ? node->gpu_count >= named : survey->hides_gpus) &&
+        survey->gpu_count >= node->options->expect_gpus)
+        record.flags = RECORD_ADVISORY;
+    ledger_add_note(&node->ledger, CHECK_DRIVER, NO_RANK, &record);
+}
+
+void diagnosis_of_survey(struct node *node)
+{
+    const struct survey *survey = &node->survey;
+    if (survey->lost[0] != '\0')
+        note_lost_gpus(node);
+    if (node->rank_count == 0)
+        return;
+    if (survey->uvm_created)
+        node_warn(node, CHECK_DRIVER, REASON_UVM_MISSING,
+                  "/dev/nvidia-uvm was absent until our cuInit created it, which a container cannot; load it "
+                  "at boot");
+    if (survey->nvml_trouble[0] != '\0' && options_choose(node->options, CHECK_HEALTH))
+        node_warn(node, CHECK_HEALTH, REASON_NO_NVML,
+                  "without NVML, health has only the kernel log to read: %s", survey->nvml_trouble);
+    if (survey->shm_mib > 0 && survey->shm_mib <= SMALL_SHM_MIB && node->gpu_count > 1 &&
+        options_choose(node->options, CHECK_NCCL))
+        node_warn(node, CHECK_DRIVER, REASON_SHM_SMALL,
+                  "/dev/shm holds %u MiB, which NCCL can exhaust with %u GPUs; see --shm-size",
+                  survey->shm_mib, node->gpu_count);
+}

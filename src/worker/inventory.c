@@ -1,0 +1,92 @@
+#include "worker/inventory.h"
+
+#include "common/util.h"
+#include "worker/management.h"
+
+static uint32_t mode_flags(struct task *task, nvmlDevice_t device)
+{
+    nvmlGpuVirtualizationMode_t virtualization = NVML_GPU_VIRTUALIZATION_MODE_NONE;
+    nvmlComputeMode_t compute = NVML_COMPUTEMODE_DEFAULT;
+    bool fabric_failed;
+    (void)NVML(task, DeviceGetVirtualizationMode, device, &virtualization);
+    (void)NVML(task, DeviceGetComputeMode, device, &compute);
+    const bool is_virtual = virtualization == NVML_GPU_VIRTUALIZATION_MODE_VGPU;
+    const int64_t fabric = management_fabric_state(task, device, &fabric_failed);
+    return (management_mig_enabled(task, device) == 1 ? GPU_MIG : 0U) | (is_virtual ? GPU_VIRTUAL : 0U) |
+           (virtualization == NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH ? GPU_PASSED_THROUGH : 0U) |
+           (is_virtual && management_licensed(task, device) == 0 ? GPU_UNLICENSED : 0U) |
+           (compute == NVML_COMPUTEMODE_PROHIBITED ? GPU_PROHIBITED : 0U) |
+           (compute == NVML_COMPUTEMODE_EXCLUSIVE_PROCESS ? GPU_EXCLUSIVE : 0U) |
+           (fabric == NVML_GPU_FABRIC_STATE_IN_PROGRESS ? GPU_FABRIC_PENDING : 0U) |
+           (fabric_failed ? GPU_FABRIC_FAILED : 0U);
+}
+
+static void describe_gpu(struct task *task, nvmlDevice_t device, struct gpu_info *gpu)
+{
+    unsigned index;
+    nvmlMemory_v2_t memory = {.version = nvmlMemory_v2};
+    if (NVML(task, DeviceGetIndex, device, &index))
+        gpu->index = index;
+    if (!NVML(task, DeviceGetSerial, device, gpu->serial, sizeof gpu->serial))
+        gpu->serial[0] = '\0';
+    gpu->flags |= mode_flags(task, device);
+    /* The handle is the whole card's, so its figure would count the other MIG slices. */
+    if (!(gpu->flags & GPU_MIG) && NVML(task, DeviceGetMemoryInfo_v2, device, &memory)) {
+        gpu->flags |= GPU_HELD_KNOWN;
+        gpu->held_bytes = memory.used;
+        management_processes(task, device, &gpu->holder_pid);
+    }
+}
+
+static bool is_shown(const struct survey *survey, uint32_t index)
+{
+    for (uint32_t i = 0; i < survey->gpu_count; i++) {
+        if (survey->gpus[i].index == index)
+            return true;
+    }
+    return false;
+}
+
+/* Lists the lost ones among the GPUs that NVML counts and CUDA does not show. Returns how many have MIG on.
+ */
+static uint32_t look_at_unshown(struct task *task, struct survey *survey)
+{
+    unsigned count = 0;
+    uint32_t with_mig = 0;
+    (void)NVML(task, DeviceGetCount_v2, &count);
+    for (uint32_t index = 0; index < MIN(count, RANK_LIMIT); index++) {
+        nvmlDevice_t device;
+        nvml.saw_lost = false;
+        if (!is_shown(survey, index) && NVML(task, DeviceGetHandleByIndex_v2, index, &device))
+            with_mig += management_mig_enabled(task, device) == 1;
+        if (nvml.saw_lost)
+            TEXT_ADD(survey->lost, "%s%u", survey->lost[0] != '\0' ? ", " : "", index);
+    }
+    return with_mig;
+}
+
+void inventory_describe(struct task *task, struct survey *survey)
+{
+    char version[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE];
+    if (!management_load(task))
+        TEXT_SET(survey->nvml_trouble, "%s", nvml.trouble);
+    if (NVML(task, SystemGetDriverVersion, version, sizeof version))
+        TEXT_SET(survey->driver, "%s", version);
+    for (struct gpu_info *gpu = survey->gpus; gpu < survey->gpus + survey->gpu_count; gpu++) {
+        nvmlDevice_t device;
+        nvml.saw_lost = false;
+        if (NVML(task, DeviceGetHandleByPciBusId_v2, gpu->pci, &device))
+            describe_gpu(task, device, gpu);
+        gpu->flags |= nvml.saw_lost ? GPU_LOST : 0U;
+    }
+    look_at_unshown(task, survey);
+}
+
+void inventory_explain(struct task *task, struct survey *survey)
+{
+    struct record aside = {0};
+    struct task inquiry = task_aside(task, &aside);
+    if (management_load(&inquiry) && look_at_unshown(&inquiry, survey) > 0 &&
+        task->record->reason == REASON_NO_GPU)
+        TEXT_ADD(task->record->detail, "; MIG is on, and no instance is visible");
+}

@@ -1,0 +1,11 @@
+/* NVML's part of the survey. */
+#pragma once
+
+#include "worker/task.h"
+
+/* Adds the driver's version, the lost GPUs, and for each of the others what must be known before a context.
+ */
+void inventory_describe(struct task *task, struct survey *survey);
+
+/* After cuInit has failed: adds the lost GPUs, and says in the record if MIG is why there is none. */
+void inventory_explain(struct task *task, struct survey *survey);
