@@ -14,7 +14,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
 usage() {
     cat <<'EOF'
-Usage: ./build.sh [COMMAND]
+Usage: ./build.sh [--arch LIST] [--slim] [COMMAND]
 
   build                   make build/selftest (the default)
   run [OPTION]...         build, then run the self-test with these options
@@ -22,17 +22,35 @@ Usage: ./build.sh [COMMAND]
   test [PYTEST-ARG]...    install what the tests need and run them; needs no GPU
   gpu-test [PYTEST-ARG]...  test build/selftest on this machine's GPU
   package                 make a tarball and a .deb in build/package
-  bench                   measure node 0's time and memory with up to 1024 nodes
+  bench [PYTEST-ARG]...   measure the battery beside its floor and PyTorch, on this machine's GPU
+  bench-scale             measure how time and memory grow with GPUs and nodes, in the simulator
   lint                    check formatting, run the linters, compile with warnings as errors
 
+For build, run and package, --arch 80,90 keeps only the code for those GPUs, and --slim leaves cuBLASLt out.
 CUDA_HOME and NCCL_HOME name an installed toolkit. See docs/building.md.
 EOF
 }
 
-command=${1:-build}
-[ $# -eq 0 ] || shift
-case $command in
-build | sim | package | bench | lint) [ $# -eq 0 ] || die "'$command' takes no arguments, but got '$1'" ;;
+command=
+while [ $# -gt 0 ]; do
+    case $1 in
+    --arch)
+        choose_architectures "${2:-}"
+        shift
+        ;;
+    --arch=*) choose_architectures "${1#*=}" ;;
+    --slim) slim=1 ;;
+    *)
+        [ -z "$command" ] || die "'$command' takes no arguments, but got '$1'"
+        command=$1
+        ;;
+    esac
+    shift
+    case $command in run | test | gpu-test | bench) break ;; esac
+done
+case ${command:=build} in
+build | run | package | help | -h | --help) ;;
+*) [ -z "$slim$chosen_architectures" ] || die "--arch and --slim go with build, run and package, not '$command'" ;;
 esac
 
 case $command in
@@ -45,7 +63,8 @@ sim) (build_targets sim) ;;
 test) run_tests "$@" ;;
 gpu-test) run_gpu_tests "$@" ;;
 package) make_packages ;;
-bench) run_benchmark ;;
+bench) run_benchmark "$@" ;;
+bench-scale) run_scale_benchmark ;;
 lint) run_linters ;;
 help | -h | --help) usage ;;
 *)

@@ -1,4 +1,4 @@
-// The `slow` drill: occupies the stream for a given time.
+// Occupies the stream for a given time.
 #include "kernels/device.cuh"
 
 static inline __device__ uint64_t now_ns()

@@ -1,4 +1,4 @@
-// What every kernel file needs. Kernels walk their work with a grid stride and use no barrier, so the
+// What every kernel file needs. All but sm_unit walk their work with a grid stride and use no barrier, so the
 // simulator can run them from this source, one thread after another.
 #pragma once
 
@@ -18,14 +18,21 @@ static inline __device__ uint64_t thread_count()
     return uint64_t{gridDim.x} * blockDim.x;
 }
 
+// For kernels with fewer than 2^32 items.
+// NOLINTBEGIN(bugprone-macro-parentheses): `i` is being declared.
+#define FOR_ITEMS(i, count) \
+    for (uint32_t i = static_cast<uint32_t>(thread_index()); (i) < (count); \
+         (i) += static_cast<uint32_t>(thread_count()))
+// NOLINTEND(bugprone-macro-parentheses)
+
 template <typename T> static inline __device__ T *at(uint64_t address)
 {
     return reinterpret_cast<T *>(address); // NOLINT(performance-no-int-to-ptr): so the driver API passes them
 }
 
-static inline __device__ uint64_t increment(uint64_t *counter)
+static inline __device__ uint64_t increment(uint64_t *counter, unsigned long long amount = 1)
 {
-    return atomicAdd(reinterpret_cast<unsigned long long *>(counter), 1ULL);
+    return atomicAdd(reinterpret_cast<unsigned long long *>(counter), amount);
 }
 
 static inline __device__ void tally_compare(uint64_t address, uint64_t index, uint64_t expected,

@@ -18,6 +18,27 @@
     X(OPERAND_FILL, operand_fill) \
     X(PRODUCT_ANSWERS, product_answers) \
     X(PRODUCT_VERIFY, product_verify) \
+    X(SM_UNIT, sm_unit) \
+    X(SUM_PARTS, sum_parts) \
+    X(SUM_FINISH, sum_finish) \
+    X(ADD, add) \
+    X(EMBED, embed) \
+    X(EMBED_BACK, embed_back) \
+    X(NORMALIZE, normalize) \
+    X(NORMALIZE_BACK, normalize_back) \
+    X(AFFINE, affine) \
+    X(AFFINE_BACK, affine_back) \
+    X(ACTIVATE, activate) \
+    X(ACTIVATE_BACK, activate_back) \
+    X(SOFTMAX, softmax) \
+    X(SOFTMAX_BACK, softmax_back) \
+    X(UNFOLD, unfold) \
+    X(UNFOLD_BACK, unfold_back) \
+    X(POOL, pool) \
+    X(POOL_BACK, pool_back) \
+    X(CROSS_ENTROPY, cross_entropy) \
+    X(ADAMW, adamw) \
+    X(DIGEST, digest) \
     X(FLIP_BIT, flip_bit) \
     X(DELAY, delay)
 
@@ -46,6 +67,27 @@ SHARED_FUNCTION uint32_t float_bits(float value)
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
+}
+
+SHARED_FUNCTION uint64_t double_bits(double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+SHARED_FUNCTION float bits_float(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+SHARED_FUNCTION double bits_double(uint64_t bits)
+{
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
 }
 
 /* Word i of a pattern is noise(seed + i) * scale + offset. That is linear in scale and offset, so a sum of
@@ -81,41 +123,6 @@ struct pattern_args {
 struct chain_args {
     uint64_t address;
     uint64_t link;
-};
-
-enum element { ELEMENT_BF16, ELEMENT_FP16, ELEMENT_FP32 };
-
-/* The rows of A and the columns of B repeat with these periods, so the product has few distinct elements
- * and plain integer arithmetic can work out all of them. They are primes: no tile size or wrapped index
- * lines up with them. */
-enum { PERIOD_A = 127, PERIOD_B = 131 };
-
-/* `vectors` runs of `depth` integers from -magnitude to magnitude. */
-struct operand {
-    uint64_t address;
-    uint64_t seed;
-    uint32_t vectors;
-    uint32_t depth;
-    uint32_t period;
-    uint32_t magnitude;
-    uint32_t element;
-};
-
-SHARED_FUNCTION int32_t operand_value(struct operand operand, uint32_t residue, uint32_t position)
-{
-    uint32_t noise = ((uint32_t)operand.seed + position * 256 + residue) * 0x9e3779b1U;
-    noise = (noise ^ (noise >> 15) ^ (uint32_t)(operand.seed >> 32)) * 0x85ebca6bU;
-    noise = (noise ^ (noise >> 13)) * 0xc2b2ae35U;
-    return (int32_t)(((noise >> 16) * (2 * operand.magnitude + 1)) >> 16) - (int32_t)operand.magnitude;
-}
-
-/* The fp32 product of `a` transposed and `b`, stored column by column. */
-struct product_args {
-    struct operand a;
-    struct operand b;
-    uint64_t product;
-    uint64_t answers; /* PERIOD_A * PERIOD_B integers */
-    uint64_t tally;
 };
 
 struct flip_args {

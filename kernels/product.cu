@@ -1,14 +1,40 @@
-// Makes the operands of a matrix product, works out its answers without the floating-point units, and
-// compares every element.
+// Makes the operands of a matrix product, works out its answers in integers, and compares every element.
 #include "kernels/device.cuh"
+#include "kernels/product.h"
 
-// Both conversions are exact for the small integers that operands hold.
-static inline __device__ uint32_t half_bits(uint32_t element, int32_t value)
+// A narrower float with these field widths. Exact for the integers that its operands hold.
+static inline __device__ uint32_t narrow(int64_t value, uint32_t exponent_bits, uint32_t fraction_bits)
 {
-    const uint32_t bits = float_bits(static_cast<float>(value));
-    if (element == ELEMENT_BF16 || value == 0)
-        return bits >> 16;
-    return (bits >> 16 & 0x8000) | ((bits & 0x7fffffff) - ((127 - 15) << 23)) >> 13;
+    const uint32_t bits = float_bits(static_cast<float>(static_cast<int32_t>(value)));
+    const uint32_t rebias = (128 - (1U << (exponent_bits - 1))) << 23;
+    if (value == 0)
+        return 0;
+    return bits >> 31 << (exponent_bits + fraction_bits) |
+           ((bits & 0x7fffffff) - rebias) >> (23 - fraction_bits);
+}
+
+static inline __device__ void store_pair(const operand &args, uint64_t pair, int64_t low, int64_t high)
+{
+    switch (args.element) {
+    case ELEMENT_BF16:
+        at<uint32_t>(args.address)[pair] = narrow(low, 8, 7) | narrow(high, 8, 7) << 16;
+        break;
+    case ELEMENT_FP16:
+        at<uint32_t>(args.address)[pair] = narrow(low, 5, 10) | narrow(high, 5, 10) << 16;
+        break;
+    case ELEMENT_FP8:
+        at<uint16_t>(args.address)[pair] = static_cast<uint16_t>(narrow(low, 4, 3) | narrow(high, 4, 3) << 8);
+        break;
+    case ELEMENT_INT8:
+        at<uint16_t>(args.address)[pair] = static_cast<uint16_t>((low & 0xff) | (high & 0xff) << 8);
+        break;
+    case ELEMENT_FP64:
+        at<double>(args.address)[2 * pair] = static_cast<double>(low);
+        at<double>(args.address)[2 * pair + 1] = static_cast<double>(high);
+        break;
+    default:
+        at<uint64_t>(args.address)[pair] = narrow(low, 8, 23) | uint64_t{narrow(high, 8, 23)} << 32;
+    }
 }
 
 // A block takes a vector at a time, and a thread two elements, so `depth` is even.
@@ -16,17 +42,9 @@ KERNEL(operand_fill, operand)
 {
     for (uint32_t vector = blockIdx.x; vector < args.vectors; vector += gridDim.x) {
         const uint32_t residue = vector % args.period;
-        for (uint32_t position = 2 * threadIdx.x; position < args.depth; position += 2 * blockDim.x) {
-            const uint64_t pair = (uint64_t{vector} * args.depth + position) / 2;
-            const int32_t low = operand_value(args, residue, position);
-            const int32_t high = operand_value(args, residue, position + 1);
-            if (args.element == ELEMENT_FP32)
-                at<uint64_t>(args.address)[pair] = float_bits(static_cast<float>(low)) |
-                                                   uint64_t{float_bits(static_cast<float>(high))} << 32;
-            else
-                at<uint32_t>(args.address)[pair] =
-                    half_bits(args.element, low) | half_bits(args.element, high) << 16;
-        }
+        for (uint32_t position = 2 * threadIdx.x; position < args.depth; position += 2 * blockDim.x)
+            store_pair(args, (uint64_t{vector} * args.depth + position) / 2,
+                       operand_value(args, residue, position), operand_value(args, residue, position + 1));
     }
 }
 
@@ -36,10 +54,20 @@ KERNEL(product_answers, product_args)
     for (uint64_t i = thread_index(); i < uint64_t{PERIOD_A} * PERIOD_B; i += thread_count()) {
         const auto row = static_cast<uint32_t>(i % PERIOD_A);
         const auto column = static_cast<uint32_t>(i / PERIOD_A);
-        int32_t sum = 0;
-        for (uint32_t position = 0; position < args.a.depth; position++)
+        uint32_t position = 0;
+        uint32_t end = args.a.depth;
+        if (args.a.sparse || args.b.sparse) {
+            position = args.a.sparse ? operand_sparse_position(args.a, row)
+                                     : operand_sparse_position(args.b, column);
+            end = position + 1;
+        }
+        int64_t sum = 0;
+        for (; position < end; position++)
             sum += operand_value(args.a, row, position) * operand_value(args.b, column, position);
-        at<int32_t>(args.answers)[i] = sum;
+        at<uint64_t>(args.answers)[i] = args.a.element == ELEMENT_FP64 ? double_bits(static_cast<double>(sum))
+                                        : args.a.element == ELEMENT_INT8
+                                            ? static_cast<uint32_t>(sum)
+                                            : float_bits(static_cast<float>(sum));
     }
 }
 
@@ -49,9 +77,10 @@ KERNEL(product_verify, product_args)
     for (uint64_t i = thread_index(); i < uint64_t{args.a.vectors} * args.b.vectors; i += thread_count()) {
         const uint32_t row = static_cast<uint32_t>(i) % args.a.vectors;
         const uint32_t column = static_cast<uint32_t>(i) / args.a.vectors;
-        const int32_t answer = at<const int32_t>(args.answers)[column % PERIOD_B * PERIOD_A + row % PERIOD_A];
-        tally_compare(args.tally, i, float_bits(static_cast<float>(answer)),
-                      at<const uint32_t>(args.product)[i]);
+        tally_compare(args.tally, i,
+                      at<const uint64_t>(args.answers)[column % PERIOD_B * PERIOD_A + row % PERIOD_A],
+                      args.a.element == ELEMENT_FP64 ? at<const uint64_t>(args.product)[i]
+                                                     : at<const uint32_t>(args.product)[i]);
     }
     tally_block(args.tally);
 }

@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import time
 from dataclasses import dataclass
@@ -151,3 +152,7 @@ def is_alive(pid):
 
 def read_report(path):
     return validated(json.loads(Path(path).read_bytes().decode("utf-8")))
+
+
+def toolkit(name):
+    return re.search(rf"^{name} := (.*)$", (ROOT / "build/toolkit.mk").read_text(), re.M)[1]

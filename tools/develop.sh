@@ -46,27 +46,33 @@ run_tests() {
         curl:curl systemd-analyze:systemd
     compgen -G "$(clang-14 -print-resource-dir)/lib/linux/libclang_rt.fuzzer*" >/dev/null ||
         install_debian libclang-rt-14-dev:libclang-rt-14-dev
-    (build_targets selftest sim sanitized fuzz)
+    (build_targets selftest sim sim-extras sanitized fuzz)
     install_python_tools
     fetch_test_aids
     build/venv/bin/python -m pytest "$@"
 }
 
 # Installs nothing: GPU machines often have no network, and PyTorch must match their driver.
-run_gpu_tests() {
+run_on_gpu() {
+    local tests=$1 targets=$2
+    shift 2
     cd "${root:?}" || exit
     need python3 nvidia-smi
-    python3 -c 'import pytest, torch' || die "gpu-test needs pytest and PyTorch in python3"
-    (build_targets selftest)
-    python3 -m pytest -o testpaths=tests/gpu "$@"
+    python3 -c 'import pytest, torch' || die "this needs pytest and PyTorch in python3"
+    (build_targets selftest "$targets")
+    python3 -m pytest -o "testpaths=$tests" "$@"
 }
 
-run_benchmark() {
+run_gpu_tests() { run_on_gpu tests/gpu rig "$@"; }
+
+run_benchmark() { run_on_gpu tests/bench/test_battery.py floor "$@"; }
+
+run_scale_benchmark() {
     cd "${root:?}" || exit
     install_debian /usr/bin/time:time
     (build_targets bench)
     install_python_tools
-    build/venv/bin/python -m pytest tests/bench
+    build/venv/bin/python -m pytest tests/bench/test_scale.py
 }
 
 run_linters() {

@@ -4,7 +4,7 @@
 pinned_cuda=(
     libcublas-static=12.8.4.1 libcublas-dev=12.8.4.1
     cuda-cudart-static_linux-64=12.8.90 cuda-cudart-dev_linux-64=12.8.90 cuda-driver-dev_linux-64=12.8.90
-    cuda-cccl_linux-64=12.8.90 cuda-nvml-dev=12.8.90 cuda-cuobjdump=12.8.90
+    cuda-cccl_linux-64=12.8.90 cuda-nvml-dev=12.8.90 cuda-cuobjdump=12.8.90 cuda-nvprune=12.8.90
     cuda-nvcc-tools=12.8.93 cuda-nvcc-dev_linux-64=12.8.93 cuda-nvcc-impl=12.8.93
     cuda-crt-tools=12.8.93 cuda-crt-dev_linux-64=12.8.93 cuda-nvvm-tools=12.8.93 cuda-nvvm-impl=12.8.93
     sysroot_linux-64=2.28 libstdcxx-devel_linux-64=12.4.0 libgcc-devel_linux-64=12.4.0
@@ -13,6 +13,8 @@ pinned_nccl=libnccl-dev=2.22.3-1-1
 pinned_nccl_sha256=260d89758ab6287f967f217a23cf0c5629ec3a40cfdca1b781064f48df7fb8dc
 
 declare -A toolkit
+chosen_architectures=
+slim=
 old_glibc_flags=
 
 # locate_part FILE PREFIX...: sets toolkit[FILE], or adds FILE to toolkit_lacks.
@@ -108,10 +110,43 @@ CUDA_RELEASE := $("${toolkit[nvcc]}" --version | sed -n 's/.*release \([0-9.]*\)
 CUDA_INCLUDE := ${toolkit[cuda.h]%/*}
 NCCL_HEADER := ${toolkit[nccl.h]}
 CUDA_LIB := ${toolkit[libcudart_static.a]%/*}
-ARCHIVES := ${toolkit[libnccl_static.a]} ${toolkit[libcublasLt_static.a]} ${toolkit[libcudart_static.a]} ${toolkit[libculibos.a]}
+CUOBJDUMP := ${toolkit[cuobjdump]}
+NCCL_ARCHIVE := ${toolkit[libnccl_static.a]}
+CUBLAS_ARCHIVE := ${toolkit[libcublasLt_static.a]}
+RUNTIME_ARCHIVES := ${toolkit[libcudart_static.a]} ${toolkit[libculibos.a]}
 OLD_GLIBC_FLAGS := $old_glibc_flags
 ARCHITECTURES := $architectures
 EOF
+}
+
+# Adds to make_settings what --arch and --slim ask for. Each variant is linked in a folder of its own.
+describe_variant() {
+    local supported wanted name=all
+    supported=$(sed -n 's/^ARCHITECTURES := //p' build/toolkit.mk)
+    # A slim file's load is our own kernel, which needs tensor cores.
+    [ -z "$slim" ] || supported=$(xargs -n 1 <<<"$supported" | awk '$1 >= 70' | xargs)
+    if [ -n "$chosen_architectures" ]; then
+        for wanted in $chosen_architectures; do
+            [[ " $supported " == *" $wanted "* ]] || die "--arch: $wanted is not among those of this build: $supported"
+        done
+        supported=$chosen_architectures
+        name=${supported// /-}
+        make_settings+=("PRUNED=build/pruned/$name")
+    fi
+    [ -z "$slim$chosen_architectures" ] ||
+        make_settings+=("VARIANT=$name${slim:+-slim}" "CHOSEN_ARCHITECTURES=$supported" "SLIM=$slim")
+}
+
+# choose_architectures LIST: takes 90, sm_90, sm_90a and 9.0 alike, between commas or spaces.
+choose_architectures() {
+    local words word found=()
+    read -r -a words <<<"${1//[,;$'\r\n']/ }"
+    [ ${#words[@]} -gt 0 ] || die "--arch needs a list such as 80,90"
+    for word in "${words[@]}"; do
+        [[ ${word,,} =~ ^(sm_?)?([1-9][0-9]?)\.?([0-9])[af]?$ ]] || die "--arch: '$word' is not an architecture such as 90"
+        found+=("${BASH_REMATCH[2]}${BASH_REMATCH[3]}")
+    done
+    chosen_architectures=$(xargs -n 1 <<<"$chosen_architectures ${found[*]}" | sort -nu | xargs)
 }
 
 # build_targets TARGET...: changes the working directory, so call it in a subshell.
@@ -126,5 +161,7 @@ build_targets() {
     flock 9
     choose_toolkit
     describe_toolkit
-    make --file tools/build.mk --jobs "$(nproc)" --silent CC="${CC:-gcc}" CXX="${CXX:-g++}" "$@" >&2
+    local make_settings=(CC="${CC:-gcc}" CXX="${CXX:-g++}")
+    describe_variant
+    make --file tools/build.mk --jobs "$(nproc)" --silent "${make_settings[@]}" "$@" >&2
 }

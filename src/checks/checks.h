@@ -4,6 +4,7 @@
 
 #include "worker/task.h"
 
-#define X(id, name, ...) void check_##name(struct task *task);
+/* Weak, because a slim file leaves out those that need cuBLASLt. */
+#define X(id, name, ...) __attribute__((weak)) void check_##name(struct task *task);
 CHECKS(X)
 #undef X

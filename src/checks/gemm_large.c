@@ -3,7 +3,7 @@
  * Misses speed: it is timed, but not judged. */
 #include "checks/checks.h"
 #include "common/util.h"
-#include "worker/product.h"
+#include "cublas/product.h"
 
 #include <inttypes.h>
 
@@ -23,14 +23,19 @@ void check_gemm_large(struct task *task)
                   free_bytes / MIB);
         return;
     }
-    struct product product;
+    if (!product_is_supported(task, shape)) {
+        task_skip(task, "this cuBLASLt has no algorithm of that size for this GPU");
+        return;
+    }
+    struct product product = product_open(task, &shape, 1);
     double seconds = 0;
-    product_open(task, &product, shape);
+    product_fill(task, &product, shape, FILLING_DENSE);
     gpu_timer_start(task);
     product_multiply(task, &product);
     gpu_timer_stop(task, &seconds);
-    product_verify(task, &product);
-    product_close(&product);
+    product_drill(task, &product);
+    product_compare(task, &product);
+    product_judge(task, &product);
     if (seconds > 0)
         record_measure(task->record, METRIC_GEMM_LARGE_TIME, seconds * 1e3);
 }

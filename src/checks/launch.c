@@ -10,7 +10,7 @@ void check_launch(struct task *task)
     const CUdeviceptr address = gpu_allocate(task, sizeof(uint64_t));
     struct tally value = {.wrong = 1};
     double best_seconds = 0;
-    (void)CU(task, MemsetD32Async, address, 0, sizeof(uint64_t) / 4, task->gpu->stream);
+    gpu_clear(task, address, sizeof(uint64_t));
     for (uint32_t sample = 0; task_repeat(task, sample, SAMPLES); sample++) {
         gpu_timer_start(task);
         for (uint32_t i = 0; i < LAUNCHES; i++) {

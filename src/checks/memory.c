@@ -46,9 +46,11 @@ static void write_and_verify(struct task *task, const struct pieces *pieces, str
                              double *best_seconds)
 {
     gpu_timer_start(task);
-    for (uint32_t i = 0; i < pieces->count; i++)
+    for (uint32_t i = 0; i < pieces->count; i++) {
         verify_fill(task, pieces->spans[i], pattern);
-    gpu_drill_flip(task, pieces->spans[0].address, pieces->spans[0].bytes);
+        if (task_drills(task, 2 * i + (pattern.offset != 0), 2 * pieces->count))
+            gpu_drill_flip(task, pieces->spans[i].address, pieces->spans[i].bytes);
+    }
     for (uint32_t i = 0; i < pieces->count; i++)
         verify_compare(task, pieces->spans[i], pattern);
     gpu_timer_stop_after(task, sample_sensors, best_seconds);

@@ -18,7 +18,8 @@ static double copy_to_gpu(struct task *task, uint64_t *host, struct span span)
         gpu_timer_start(task);
         (void)CU(task, MemcpyHtoDAsync, span.address, host, span.bytes, task->gpu->stream);
         gpu_timer_stop(task, &best_seconds);
-        gpu_drill_flip(task, span.address, span.bytes);
+        if (task_drills(task, 0, 2))
+            gpu_drill_flip(task, span.address, span.bytes);
         verify_compare(task, span, pattern);
         verify_words(task, "copy to the GPU");
     }
@@ -44,6 +45,8 @@ static double copy_from_gpu(struct task *task, uint64_t *host, struct span span)
         /* A new pattern each time, so that what the host buffer still holds cannot pass. */
         const struct pattern pattern = verify_new_pattern(task, sample + 1);
         verify_fill(task, span, pattern);
+        if (task_drills(task, 1, 2))
+            gpu_drill_flip(task, span.address, span.bytes);
         gpu_timer_start(task);
         (void)CU(task, MemcpyDtoHAsync, host, span.address, span.bytes, task->gpu->stream);
         gpu_timer_stop_after(task, task_repeat(task, sample + 1, SAMPLES) ? NULL : sensors_sample_link,

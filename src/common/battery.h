@@ -3,14 +3,19 @@
 
 #include "common/reasons.h"
 
+#include <stdbool.h>
+
 enum check_trait {
-    TRAIT_ALONE = 1 << 0,  /* one GPU at a time, because they share what is measured */
-    TRAIT_GROUP = 1 << 1,  /* runs on a communicator */
-    TRAIT_PAIR = 1 << 2,   /* needs two ranks */
-    TRAIT_DATA = 1 << 3,   /* verifies data, which a drill can corrupt */
-    TRAIT_WITHIN = 1 << 4, /* a group check that stays within each node */
-    TRAIT_ACROSS = 1 << 5, /* one that needs two nodes */
+    TRAIT_ALONE = 1 << 0,     /* one GPU at a time, because they share what is measured */
+    TRAIT_GROUP = 1 << 1,     /* runs on a communicator */
+    TRAIT_PAIR = 1 << 2,      /* needs two ranks */
+    TRAIT_DATA = 1 << 3,      /* verifies data, which a drill can corrupt */
+    TRAIT_WITHIN = 1 << 4,    /* a group check that stays within each node */
+    TRAIT_ACROSS = 1 << 5,    /* one that needs two nodes */
+    TRAIT_LOCAL_TOO = 1 << 6, /* one that each GPU first runs by itself */
+    TRAIT_CUBLAS = 1 << 7,    /* needs cuBLASLt, which a slim file lacks */
     TRAIT_COLLECTIVE = TRAIT_GROUP | TRAIT_PAIR | TRAIT_DATA,
+    TRAIT_MODEL = TRAIT_COLLECTIVE | TRAIT_CUBLAS,
 };
 
 /* X(ID, name, family, traits, reason when slow, what it proves), in the order of the battery.
@@ -20,8 +25,10 @@ enum check_trait {
     X(HEALTH, health, "node", 0, OK, "NVML and the kernel log show nothing fatal, before and after") \
     X(PCIE, pcie, "node", TRAIT_DATA | TRAIT_ALONE, PCIE_SLOW, "host copies arrive intact, both ways") \
     X(LAUNCH, launch, "compute", TRAIT_DATA, LAUNCH_SLOW, "kernels launch and complete, in order") \
-    X(GEMM, gemm, "compute", TRAIT_DATA, GEMM_SLOW, "cuBLASLt gives exact known answers, at full speed") \
-    X(GEMM_LARGE, gemm_large, "compute", TRAIT_DATA, OK, \
+    X(SM, sm, "compute", TRAIT_DATA, SM_SLOW, "every unit of every multiprocessor gives known answers") \
+    X(GEMM, gemm, "compute", TRAIT_DATA | TRAIT_CUBLAS, GEMM_SLOW, \
+      "cuBLASLt gives exact answers in every type, at full speed") \
+    X(GEMM_LARGE, gemm_large, "compute", TRAIT_DATA | TRAIT_CUBLAS, OK, \
       "so does a product with over 2^32 operand elements") \
     X(MEMORY, memory, "node", TRAIT_DATA, MEMORY_SLOW, \
       "all free GPU memory holds patterns and their inverses") \
@@ -41,6 +48,12 @@ enum check_trait {
       "one all-reduce per rail, all at once") \
     X(OVERLAP, overlap, "comm", TRAIT_COLLECTIVE, OVERLAP_SLOW, \
       "GEMM and all-reduce stay right when run together") \
+    X(MINI_GPT, mini_gpt, "models", TRAIT_MODEL | TRAIT_LOCAL_TOO, MINI_GPT_SLOW, \
+      "a small transformer learns, the same on like GPUs") \
+    X(RESNET, resnet, "models", TRAIT_MODEL | TRAIT_LOCAL_TOO, RESNET_SLOW, \
+      "so does a small convolutional network") \
+    X(MEGATRON_GPT, megatron_gpt, "models", TRAIT_MODEL, MEGATRON_GPT_SLOW, \
+      "the transformer, split over pairs, agrees with the whole") \
     X(BURN, burn, "", TRAIT_DATA, BURN_SLOW, "all that holds under lasting load, with --burn")
 
 enum metric_kind {
@@ -48,6 +61,7 @@ enum metric_kind {
     KIND_HOST_SPEED, /* the same, but it depends on the host and may only warn */
     KIND_FIGURE,     /* more is better; only --min judges it */
     KIND_COST,       /* less is better; never judged */
+    KIND_TIME,       /* less is better; judged against siblings */
 };
 
 /* X(ID, name, check, kind, label, unit). The burn's come last. */
@@ -55,9 +69,15 @@ enum metric_kind {
     X(PCIE_H2D, "pcie_h2d_gbps", PCIE, HOST_SPEED, "to GPU", "GB/s") \
     X(PCIE_D2H, "pcie_d2h_gbps", PCIE, HOST_SPEED, "from GPU", "GB/s") \
     X(LAUNCH_RATE, "launch_per_s", LAUNCH, HOST_SPEED, "round trips", "per s") \
+    X(SM_TESTED, "sm_tested", SM, FIGURE, "tested", "multiprocessors") \
+    X(SM_TENSOR, "sm_tensor_tflops", SM, SPEED, "tensor cores", "TFLOP/s") \
     X(GEMM_BF16, "gemm_bf16_tflops", GEMM, SPEED, "bf16", "TFLOP/s") \
     X(GEMM_FP16, "gemm_fp16_tflops", GEMM, SPEED, "fp16", "TFLOP/s") \
+    X(GEMM_FP8, "gemm_fp8_tflops", GEMM, SPEED, "fp8", "TFLOP/s") \
+    X(GEMM_INT8, "gemm_int8_tops", GEMM, SPEED, "int8", "TOP/s") \
+    X(GEMM_TF32, "gemm_tf32_tflops", GEMM, SPEED, "tf32", "TFLOP/s") \
     X(GEMM_FP32, "gemm_fp32_tflops", GEMM, SPEED, "fp32", "TFLOP/s") \
+    X(GEMM_FP64, "gemm_fp64_tflops", GEMM, SPEED, "fp64", "TFLOP/s") \
     X(GEMM_LARGE_TIME, "gemm_large_ms", GEMM_LARGE, COST, "product", "ms") \
     X(MEMORY_RATE, "memory_gbps", MEMORY, SPEED, "bandwidth", "GB/s") \
     X(MEMORY_SHARE, "memory_tested_pct", MEMORY, FIGURE, "tested", "% of free") \
@@ -76,6 +96,9 @@ enum metric_kind {
     X(RAIL_RATE, "multi_allreduce_busbw_gbps", MULTI_ALLREDUCE, SPEED, "slowest rail", "GB/s") \
     X(RAIL_LATENCY, "multi_allreduce_latency_us", MULTI_ALLREDUCE, COST, "latency", "us") \
     X(OVERLAP_RATE, "overlap_busbw_gbps", OVERLAP, SPEED, "bus bandwidth", "GB/s") \
+    X(MINI_GPT_STEP, "mini_gpt_step_us", MINI_GPT, TIME, "step", "us") \
+    X(RESNET_STEP, "resnet_step_us", RESNET, TIME, "step", "us") \
+    X(MEGATRON_GPT_STEP, "megatron_gpt_step_us", MEGATRON_GPT, TIME, "step", "us") \
     X(BURN_RATE, "burn_tflops", BURN, SPEED, "speed", "TFLOP/s") \
     X(BURN_TEMPERATURE, "burn_temperature_c", BURN, COST, "temperature", "C") \
     X(BURN_POWER, "burn_power_w", BURN, FIGURE, "power", "W") \
@@ -116,3 +139,8 @@ struct metric_info {
 
 extern const struct check_info checks[CHECK_COUNT];
 extern const struct metric_info metrics[METRIC_COUNT];
+
+static inline bool metric_less_is_better(enum metric metric)
+{
+    return metrics[metric].kind == KIND_COST || metrics[metric].kind == KIND_TIME;
+}

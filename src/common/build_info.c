@@ -14,9 +14,11 @@ const struct build_info build_info = {
     .cuda = CUDA_VERSION,
     .parts = {{"CUDA", "cuda", BUILD_CUDA},
               {"NCCL", "nccl", DOTTED(NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH)},
-              {"cuBLASLt", "cublaslt", DOTTED(CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR, CUBLAS_VER_PATCH)}},
+              {"cuBLASLt", "cublaslt",
+               BUILD_SLIM ? "none" : DOTTED(CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR, CUBLAS_VER_PATCH)}},
     .oldest_driver = CUDA_VERSION >= 13000 ? 580 : 525,
     .architectures = BUILD_ARCHITECTURES,
+    .slim = BUILD_SLIM,
 };
 
 bool build_has_architecture(uint32_t architecture)
@@ -29,4 +31,9 @@ bool build_has_architecture(uint32_t architecture)
         at = end;
     }
     return false;
+}
+
+bool build_has_check(enum check check)
+{
+    return !build_info.slim || !(checks[check].traits & TRAIT_CUBLAS);
 }

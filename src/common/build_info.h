@@ -1,6 +1,8 @@
 /* What this file was built from. */
 #pragma once
 
+#include "common/battery.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -17,6 +19,7 @@ struct build_info {
     } parts[BUILD_PART_COUNT];
     uint32_t oldest_driver;    /* the first driver branch that runs this CUDA major */
     const char *architectures; /* such as "80 86 90" */
+    bool slim;
 };
 
 extern const struct build_info build_info;
@@ -25,3 +28,4 @@ extern const struct build_info build_info;
 extern const char build_glibc[];
 
 bool build_has_architecture(uint32_t architecture);
+bool build_has_check(enum check check);

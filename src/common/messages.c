@@ -59,8 +59,8 @@ bool order_accept(const struct order *order)
     if (order->kind >= ORDER_COUNT || job->rank < 0 || job->rank >= RANK_LIMIT)
         return false;
     return order->kind != ORDER_START ||
-           (job->check < CHECK_COUNT && (checks[job->check].traits & TRAIT_GROUP) && job->flags == 0 &&
-            job->effort < EFFORT_COUNT && job->serial != 0 && job->size >= 2 &&
+           (job->check < CHECK_COUNT && (checks[job->check].traits & TRAIT_GROUP) &&
+            job->flags == STEP_ACROSS && job->effort < EFFORT_COUNT && job->serial != 0 && job->size >= 2 &&
             job->size <= NODE_LIMIT * RANK_LIMIT && job->position < job->size && job->rail < RANK_LIMIT &&
             job->message_bytes >= MESSAGE_BYTES_LEAST && job->message_bytes <= MESSAGE_BYTES_MOST &&
             job->message_bytes % MESSAGE_BYTES_LEAST == 0);

@@ -35,7 +35,8 @@ bool record_failed(const struct record *record)
 bool record_stopped(const struct record *record)
 {
     return record_failed(record) &&
-           (record->reason != REASON_WRONG_RESULT || (record->flags & RECORD_BROKE_OFF));
+           ((record->reason != REASON_WRONG_RESULT && record->reason != REASON_NOT_TESTED) ||
+            (record->flags & RECORD_BROKE_OFF));
 }
 
 void record_measure(struct record *record, enum metric metric, double value)

@@ -81,6 +81,7 @@ enum step_flag {
     STEP_RESOLVE = 1 << 3,   /* look up `address`, and answer with numeric ones in the record's detail */
     STEP_WATCH = 1 << 4, /* `health` is chosen: read the sensors under load, and look for Xids afterwards */
     STEP_AFTERWARDS = 1 << 5, /* `health` after the load */
+    STEP_ACROSS = 1 << 6,     /* the group spans nodes */
 };
 
 /* Steps with the same serial share a communicator, and another serial means fresh workers. Rank 0 starts each
@@ -95,6 +96,12 @@ struct group {
     uint32_t unused;
     uint8_t id[GROUP_ID_BYTES];
 };
+
+/* Pairs lie half a group apart, and so on two nodes if it has two. The odd rank has rank 0, afterwards. */
+static inline uint32_t group_partner(uint32_t rank, uint32_t size)
+{
+    return rank < size / 2 ? rank + size / 2 : (rank - size / 2) % (size / 2);
+}
 
 struct step {
     uint64_t seed;
@@ -143,7 +150,8 @@ PRINTF_LIKE(3, 4) void record_warn(struct record *record, enum reason reason, co
 
 bool record_failed(const struct record *record);
 
-/* Whether the step broke off, which leaves its worker unfit for more. A wrong result alone does not. */
+/* Whether the step broke off, which leaves its worker unfit for more. A wrong result, or a gap in its
+ * coverage, does not. */
 bool record_stopped(const struct record *record);
 
 void record_measure(struct record *record, enum metric metric, double value);

@@ -86,6 +86,7 @@
     X(PCIE_DEGRADED, "pcie_degraded", SLOW, "reseat the card and its riser; check the slot's BIOS settings") \
     X(BURN_SLOW, "burn_slow", SLOW, "check cooling and the power limit, then replace the GPU") \
     X(GEMM_SLOW, "gemm_slow", SLOW, "check cooling, power limit and clocks, then replace the GPU") \
+    X(SM_SLOW, "sm_slow", SLOW, "check cooling, power limit and clocks, then replace the GPU") \
     X(MEMORY_SLOW, "memory_slow", SLOW, "check cooling and the memory clock, then replace the GPU") \
     X(ALLREDUCE_SLOW, "allreduce_slow", SLOW, "check NVLink, PCIe ACS, the network and NCCL_* settings") \
     X(P2P_SLOW, "p2p_slow", SLOW, "check NVLink, PCIe ACS and the IOMMU") \
@@ -94,6 +95,11 @@
     X(ALLTOALL_SLOW, "alltoall_slow", SLOW, "check NVLink, the network's switches and NCCL_* settings") \
     X(MULTI_ALLREDUCE_SLOW, "multi_allreduce_slow", SLOW, "check the adapter and cable of each rail") \
     X(OVERLAP_SLOW, "overlap_slow", SLOW, "check power, cooling and NCCL_* settings") \
+    X(MINI_GPT_SLOW, "mini_gpt_slow", SLOW, \
+      "check the GPU's clocks and what else runs on it, then replace it") \
+    X(RESNET_SLOW, "resnet_slow", SLOW, "check the GPU's clocks and what else runs on it, then replace it") \
+    X(MEGATRON_GPT_SLOW, "megatron_gpt_slow", SLOW, \
+      "check the link between the pair, and their hosts' CPU load") \
     X(PCIE_SLOW, "pcie_slow", SLOW, "check the link's width and generation; reseat the card") \
     X(LAUNCH_SLOW, "launch_slow", SLOW, "check the host's CPU load and power settings") \
     X(BELOW_MIN, "below_min", SLOW, "compare the figure with the --min that was given") \

@@ -33,7 +33,7 @@ static void print_checks(void)
     printf("\n%-28s %-16s %s\n", "METRIC", "CHECK", "TAKES --min");
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
         printf("%-28s %-16s %s\n", metrics[metric].name, checks[metrics[metric].check].name,
-               metrics[metric].kind == KIND_COST ? "no" : "yes");
+               metric_less_is_better(metric) ? "no" : "yes");
 }
 
 static void print_version(void)

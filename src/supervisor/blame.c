@@ -227,9 +227,9 @@ static void charge_unplaced_lags(struct blame *blame)
             ledger_outcome(&blame->scope->ledger, confirmation).kind != OUTCOME_PASSED)
             continue;
         const struct lag lag = scope_lag(blame->scope, check);
-        struct charge charge =
-            new_charge(NO_UNIT, check, blame->scope->across ? REASON_UNATTRIBUTED : lag.reason, NULL, "%s%s",
-                       lag.text, blame->scope->across ? ", and no node stands out" : "");
+        const bool unplaced = blame->scope->across && lag.level == LAG_FAIL;
+        struct charge charge = new_charge(NO_UNIT, check, unplaced ? REASON_UNATTRIBUTED : lag.reason, NULL,
+                                          "%s%s", lag.text, unplaced ? ", and no node stands out" : "");
         charge.advisory = lag.level == LAG_WARN;
         if (lag.level != LAG_NONE)
             add(blame, charge);

@@ -9,8 +9,7 @@ static bool is_of_the_node(enum reason reason)
            reason == REASON_FABRIC_NOT_READY;
 }
 
-/* What a check sees when the hardware beneath it has failed. */
-static bool is_a_breakdown(enum reason reason)
+bool causes_is_breakdown(enum reason reason)
 {
     return reason == REASON_CUDA_ERROR || reason == REASON_CUBLAS_ERROR || reason == REASON_NCCL_ERROR ||
            reason == REASON_NCCL_SETUP || reason == REASON_DRIVER_ERROR || reason == REASON_CALL_STUCK ||
@@ -34,16 +33,23 @@ static bool explains(const struct options *options, const struct finding *cause,
                 (cause->check == CHECK_HEALTH || effect->check == CHECK_HEALTH));
     switch (cause->reason) {
     case REASON_GPU_LOST: /* NCCL visits every GPU that NVML counts, and so breaks on the sound ones too. */
-        return (is_a_breakdown(reason) && (same_gpu || effect->gpu == NO_GPU || is_in_a_group(effect))) ||
+        return (causes_is_breakdown(reason) &&
+                (same_gpu || effect->gpu == NO_GPU || is_in_a_group(effect))) ||
                reason == REASON_GPU_MISSING || reason == REASON_NO_GPU;
     case REASON_REMAP_FAILED:
     case REASON_RESET_NEEDED:
     case REASON_XID:
     case REASON_ECC_ERROR:
-        return same_gpu && !cause->advisory && is_a_breakdown(reason);
+        return same_gpu && !cause->advisory && causes_is_breakdown(reason);
+    case REASON_THROTTLED:
+    case REASON_GEMM_SLOW:
+        return same_gpu && (reason == REASON_GEMM_SLOW || reason == REASON_SM_SLOW ||
+                            reason == REASON_MINI_GPT_SLOW || reason == REASON_RESNET_SLOW);
+    case REASON_PCIE_DEGRADED:
+        return same_gpu && reason == REASON_PCIE_SLOW;
     default: /* `health` tries again on a GPU that has broken down, and may well meet the same end. */
         return same_gpu && effect->check == CHECK_HEALTH && cause->check != CHECK_HEALTH &&
-               is_a_breakdown(reason) && is_a_breakdown((enum reason)cause->reason);
+               causes_is_breakdown(reason) && causes_is_breakdown((enum reason)cause->reason);
     }
 }
 

@@ -1,5 +1,7 @@
 #include "supervisor/coverage.h"
 
+#include "common/build_info.h"
+
 const char *const state_names[STATE_COUNT] = {
     [STATE_SKIP] = "skip",       [STATE_PASS] = "pass", [STATE_WARN] = "warn",
     [STATE_NOT_RUN] = "not_run", [STATE_FAIL] = "fail",
@@ -29,30 +31,46 @@ static const struct record *find_record(const struct ledger *ledger, int32_t ran
     return NULL;
 }
 
-static struct coverage within_node(const struct run *run, uint32_t rank, enum check check)
+static struct coverage by_itself(const struct run *run, uint32_t rank, enum check check)
+{
+    const struct ledger *ledger = &run->node.ledger;
+    const struct record *record = find_record(ledger, (int32_t)rank, check);
+    const struct trial *after = ledger_find(ledger, check, PURPOSE_AFTER, (int32_t)rank);
+    if (record == NULL || (check == CHECK_BURN && run->burn.abandoned) ||
+        (check == CHECK_HEALTH && (after == NULL || ledger_outcome(ledger, after).kind != OUTCOME_PASSED)))
+        return not_run;
+    return of_record(record);
+}
+
+static struct coverage in_a_group(const struct run *run, uint32_t rank, enum check check)
 {
     const struct node *node = &run->node;
-    if (!options_choose(&run->options, check))
-        return (struct coverage){STATE_SKIP, check == CHECK_BURN ? "it needs --burn" : "it was not chosen"};
     const uint64_t group_ranks = node_group_ranks(node);
     const uint32_t group_size =
         node->rank_count > 0 ? (uint32_t)__builtin_popcountll(group_ranks) : RANK_LIMIT;
     const char *why_skipped = scope_skip_reason(&run->options, check, false, group_size);
-    if ((checks[check].traits & TRAIT_GROUP) && rank < node->rank_count && !(group_ranks >> rank & 1))
+    if (rank < node->rank_count && !(group_ranks >> rank & 1))
         why_skipped = "NCCL takes one MIG slice of a card";
     if (why_skipped != NULL)
         return (struct coverage){STATE_SKIP, why_skipped};
-    if (check == CHECK_BURN && run->burn.abandoned)
-        return not_run;
-    if (check == CHECK_HEALTH) {
-        const struct trial *after = ledger_find(&node->ledger, check, PURPOSE_AFTER, (int32_t)rank);
-        if (after == NULL || ledger_outcome(&node->ledger, after).kind != OUTCOME_PASSED)
-            return not_run;
-    }
-    const struct record *record = find_record(&node->ledger, (int32_t)rank, check);
+    const struct record *record = NULL;
     for (uint32_t i = run->local_groups.count; record == NULL && i-- > 0;)
         record = find_record(&run->local_groups.scopes[i].ledger, (int32_t)rank, check);
     return record != NULL ? of_record(record) : not_run;
+}
+
+static struct coverage within_node(const struct run *run, uint32_t rank, enum check check)
+{
+    const uint32_t traits = checks[check].traits;
+    if (!build_has_check(check))
+        return (struct coverage){STATE_SKIP, "this slim file has no cuBLASLt"};
+    if (!options_choose(&run->options, check))
+        return (struct coverage){STATE_SKIP, check == CHECK_BURN ? "it needs --burn" : "it was not chosen"};
+    if (!(traits & TRAIT_GROUP))
+        return by_itself(run, rank, check);
+    const struct coverage together = in_a_group(run, rank, check);
+    return (traits & TRAIT_LOCAL_TOO) && together.state != STATE_NOT_RUN ? by_itself(run, rank, check)
+                                                                         : together;
 }
 
 static bool runs_across(const struct run *run, enum check check)

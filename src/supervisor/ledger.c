@@ -112,7 +112,7 @@ struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *t
 
 void ledger_keep_worst(enum metric metric, double value, double *worst)
 {
-    if (*worst < 0 || (metrics[metric].kind == KIND_COST ? value > *worst : value < *worst))
+    if (*worst < 0 || (metric_less_is_better(metric) ? value > *worst : value < *worst))
         *worst = value;
 }
 

@@ -113,7 +113,7 @@ static bool min_item(struct options *options, char *item)
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         if (!value_is_name(item, metrics[metric].name))
             continue;
-        if (metrics[metric].kind == KIND_COST)
+        if (metric_less_is_better(metric))
             return option_reject(options, "less of '%s' is better, so it has no floor", item);
         if (value == NULL)
             return option_reject(options, "'%s' lacks its value, as in %s=100", item, item);

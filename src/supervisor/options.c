@@ -1,5 +1,7 @@
 #include "supervisor/options.h"
 
+#include "common/build_info.h"
+
 #include "common/util.h"
 #include "supervisor/launcher.h"
 #include "supervisor/option_values.h"
@@ -214,7 +216,7 @@ bool options_choose(const struct options *options, enum check check)
     const uint32_t chosen = (options->only != 0 ? options->only : UINT32_MAX) & ~options->skip;
     if (check == CHECK_BURN)
         return options->burn_ms > 0;
-    return check == CHECK_DRIVER || (chosen >> check & 1);
+    return check == CHECK_DRIVER || ((chosen >> check & 1) && build_has_check(check));
 }
 
 void options_print(void)

@@ -44,8 +44,9 @@ bool plan_local(struct node *node, int64_t left_ms)
         return true;
     }
     for (enum check check = 0; check < CHECK_COUNT; check++) {
-        if (options_choose(node->options, check) && !(checks[check].traits & TRAIT_GROUP) &&
-            check != CHECK_BURN && plan_check(node, check, left_ms))
+        const bool local = !(checks[check].traits & TRAIT_GROUP) || (checks[check].traits & TRAIT_LOCAL_TOO);
+        if (options_choose(node->options, check) && local && check != CHECK_BURN &&
+            plan_check(node, check, left_ms))
             return true;
     }
     return false;

@@ -70,6 +70,7 @@ static struct job begin_trial(struct scope *scope, enum check check, enum purpos
     struct job job = job_new(scope->options, scope->budget_ms, left_ms,
                              &(struct trial){check, purpose, .round = ledger->round});
     job_extend_patience(&job, scope->budget_ms, scope->placing_a_fault, scope->longest_step_ms);
+    job.flags |= scope->across ? STEP_ACROSS : 0;
     job.serial = choose_serial(scope, check, unit_a == NO_UNIT);
     job.message_bytes = ledger->entry_count > 0 ? ledger->entries[0].job.message_bytes : message_bytes(scope);
     ledger_add_trial(ledger, check, purpose, unit_a, unit_b);
@@ -148,6 +149,34 @@ static bool is_uniform(const struct scope *scope)
     return true;
 }
 
+/* The time of a pair depends on its link and its hosts, so it only warns, and only at twice the usual. */
+static void compare_pairs(struct lag *lag, const struct scope *scope, enum metric metric)
+{
+    const struct ledger *ledger = &scope->ledger;
+    const enum check check = metrics[metric].check;
+    const struct trial *trial = ledger_find(ledger, check, PURPOSE_CONFIRM, NO_RANK);
+    trial = trial != NULL ? trial : ledger_find(ledger, check, PURPOSE_FIRST, NO_RANK);
+    const struct entry *entries = &ledger->entries[trial->first];
+    double *times = calloc(trial->count, sizeof *times);
+    uint32_t slowest = 0;
+    if (times == NULL)
+        return;
+    for (uint32_t i = 0; i < trial->count; i++)
+        slowest =
+            record_value(&entries[i].record, metric, &times[i]) && times[i] > times[slowest] ? i : slowest;
+    speed_sort(times, trial->count);
+    const double usual = times[(trial->count - 1) / 2];
+    if (usual > 0 && times[trial->count - 1] >= 2 * usual) {
+        const uint32_t partner = group_partner(slowest, trial->count);
+        *lag = (struct lag){LAG_WARN, checks[check].slow, ""};
+        TEXT_SET(lag->text, "a step of %.50s with %.50s takes %.1f times the other pairs'",
+                 scope->units[scope_unit_of(scope, entries[slowest].job.rank)].name,
+                 scope->units[scope_unit_of(scope, entries[partner].job.rank)].name,
+                 times[trial->count - 1] / usual);
+    }
+    free(times);
+}
+
 struct lag scope_lag(const struct scope *scope, enum check check)
 {
     struct lag lag = {0};
@@ -155,6 +184,8 @@ struct lag scope_lag(const struct scope *scope, enum check check)
         double value;
         if (metrics[metric].check != check || !scope_value(scope, metric, &value))
             continue;
+        if (metrics[metric].kind == KIND_TIME && is_uniform(scope))
+            compare_pairs(&lag, scope, metric);
         if (!scope->across && is_uniform(scope))
             speed_against_floor(&lag, floor_for(scope->units[0].gpu, metric, scope->unit_count), metric,
                                 value);

@@ -20,9 +20,9 @@ void speed_format(char *out, size_t size, enum metric metric, double value)
 {
     const char *unit = metrics[metric].unit;
     text_format(out, size, "%s %.*f%s%s", metrics[metric].label,
-                value >= 100  ? 0
-                : value >= 10 ? 1
-                              : 2,
+                value >= 100 || metric == METRIC_SM_TESTED ? 0
+                : value >= 10                              ? 1
+                                                           : 2,
                 value, unit[0] == '%' ? "" : " ", unit);
 }
 
@@ -63,11 +63,12 @@ void speed_sort(double *values, uint32_t count)
 void speed_against_others(struct lag *lag, enum metric metric, double value, double *others, uint32_t count)
 {
     const enum metric_kind kind = metrics[metric].kind;
-    if (count == 0 || (kind != KIND_SPEED && kind != KIND_HOST_SPEED))
+    if (count == 0 || kind == KIND_FIGURE || kind == KIND_COST)
         return;
     speed_sort(others, count);
-    const double ratio = value / others[count / 2];
+    const double ratio = kind == KIND_TIME ? others[(count - 1) / 2] / value : value / others[count / 2];
     const enum lag_level level = speed_level(ratio);
     if (raise_to(lag, kind == KIND_HOST_SPEED && level == LAG_FAIL ? LAG_WARN : level, metric, value))
-        TEXT_ADD(lag->text, ", %.0f%% of its %u sibling%s", 100 * ratio, count, count == 1 ? "" : "s");
+        TEXT_ADD(lag->text, ", %.0f%% of %sits %u sibling%s", 100 * ratio,
+                 kind == KIND_TIME ? "the speed of " : "", count, count == 1 ? "" : "s");
 }

@@ -90,10 +90,9 @@ static enum state with_finding(const struct options *options, const struct verdi
 {
     if (finding->foreign || reasons[finding->reason].status == STATUS_INCOMPLETE)
         return state;
+    const bool explained = finding >= verdict->findings + verdict->finding_count;
     const enum state failed =
-        finding < verdict->findings + verdict->finding_count || finding->check == CHECK_HEALTH
-            ? STATE_FAIL
-            : STATE_NOT_RUN;
+        explained && causes_is_breakdown((enum reason)finding->reason) ? STATE_NOT_RUN : STATE_FAIL;
     return MAX(state, finding_fails(options, finding) ? failed : STATE_WARN);
 }
 

@@ -10,7 +10,7 @@ struct verdict {
     struct finding lead;            /* REASON_OK on a pass */
     const struct finding *findings; /* the lead first */
     uint32_t finding_count;
-    uint32_t explained_count; /* these follow the findings, and are shown only as checks that did not run */
+    uint32_t explained_count; /* these follow the findings, and show only in the states of the checks */
     struct coverage checks[CHECK_COUNT];
     double metrics[METRIC_COUNT]; /* negative where there is none */
     struct buffer storage;

@@ -196,7 +196,7 @@ bool driver_load(struct task *task)
     return true;
 }
 
-static uint32_t attribute(struct task *task, CUdevice device, CUdevice_attribute which)
+uint32_t driver_attribute(struct task *task, CUdevice device, CUdevice_attribute which)
 {
     int value = 0;
     return CU(task, DeviceGetAttribute, &value, which, device) && value > 0 ? (uint32_t)value : 0;
@@ -242,14 +242,14 @@ bool driver_describe(struct task *task, int32_t ordinal, struct gpu_info *info)
     for (char *at = info->pci; *at != '\0'; at++) /* as sysfs and lspci spell it */
         *at = (char)(*at >= 'A' && *at <= 'F' ? *at - 'A' + 'a' : *at);
     info->flags = (strstr(info->model, " MIG ") != NULL ? GPU_MIG : 0U) |
-                  (attribute(task, device, CU_DEVICE_ATTRIBUTE_INTEGRATED) ? GPU_INTEGRATED : 0U);
+                  (driver_attribute(task, device, CU_DEVICE_ATTRIBUTE_INTEGRATED) ? GPU_INTEGRATED : 0U);
     format_uuid(&uuid, info->flags & GPU_MIG ? "MIG" : "GPU", info->uuid, sizeof info->uuid);
     info->memory_bytes = memory_bytes;
-    info->architecture = 10 * attribute(task, device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                         attribute(task, device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-    info->multiprocessors = attribute(task, device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    const uint64_t clock_khz = attribute(task, device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
-    const uint64_t bus_bits = attribute(task, device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
+    info->architecture = 10 * driver_attribute(task, device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                         driver_attribute(task, device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    info->multiprocessors = driver_attribute(task, device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    const uint64_t clock_khz = driver_attribute(task, device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+    const uint64_t bus_bits = driver_attribute(task, device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
     info->peak_memory_gbps = (uint32_t)(2 * clock_khz * bus_bits / 8 / 1000000);
     return !task->stopped;
 }

@@ -24,6 +24,7 @@
     X(CtxSetCurrent, "", 4000) \
     X(ModuleLoadData, "", 2000) \
     X(ModuleGetFunction, "", 2000) \
+    X(FuncSetAttribute, "", 9000) \
     X(LaunchKernel, "", 4000) \
     X(StreamCreate, "", 2000) \
     X(StreamQuery, "", 2000) \
@@ -60,6 +61,9 @@ bool driver_load(struct task *task);
 
 /* What was read just before the driver was loaded. */
 const struct host_facts *driver_host_facts(void);
+
+/* 0 on failure. */
+uint32_t driver_attribute(struct task *task, CUdevice device, CUdevice_attribute which);
 
 /* Fills in all that CUDA knows about a device. */
 bool driver_describe(struct task *task, int32_t ordinal, struct gpu_info *info);

@@ -6,7 +6,7 @@
 
 extern const char kernels_image[];
 
-/* The drill's kernel is cut into slices this long, so that it always ends soon and is no hang. */
+/* The longest that one delay lasts, so that its kernel always ends soon and is no hang. */
 static const double delay_slice_seconds = 0.1;
 
 static const struct {
@@ -22,7 +22,7 @@ bool gpu_open(struct task *task)
 {
     struct gpu *gpu = task->gpu;
     const struct gpu_info *info = &task->step->gpu;
-    CUdevice device = 0;
+
     CUcontext context;
     CUmodule module;
     if (gpu->open)
@@ -36,8 +36,8 @@ bool gpu_open(struct task *task)
     }
     host_move_near(info->pci);
     /* NCCL and cuBLASLt use the primary context, so we must. */
-    if (!driver_load(task) || !driver_find(task, info->uuid, &device) ||
-        !CU_START(task, DevicePrimaryCtxRetain, &context, device) || !CU(task, CtxSetCurrent, context) ||
+    if (!driver_load(task) || !driver_find(task, info->uuid, &gpu->device) ||
+        !CU_START(task, DevicePrimaryCtxRetain, &context, gpu->device) || !CU(task, CtxSetCurrent, context) ||
         !CU_START(task, ModuleLoadData, &module, kernels_image))
         return false;
     /* This also loads each kernel now. Loading one lazily can deadlock against a running NCCL kernel. */
@@ -45,7 +45,6 @@ bool gpu_open(struct task *task)
         (void)CU_START(task, ModuleGetFunction, &gpu->kernels[i], module, kernel_names[i].name);
     gpu->open = CU(task, StreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING) &&
                 CU(task, StreamCreate, &gpu->side_stream, CU_STREAM_NON_BLOCKING) &&
-
                 CU(task, EventCreate, &gpu->started, CU_EVENT_DEFAULT) &&
                 CU(task, EventCreate, &gpu->stopped, CU_EVENT_DEFAULT) &&
                 CU(task, MemAlloc, &gpu->tally, sizeof(struct tally)) &&
@@ -103,14 +102,30 @@ void gpu_poison(struct task *task, CUdeviceptr address, uint64_t bytes)
     (void)CU(task, MemsetD32Async, address, not_a_number, bytes / 4, task->gpu->stream);
 }
 
+void gpu_clear(struct task *task, CUdeviceptr address, uint64_t bytes)
+{
+    (void)CU(task, MemsetD32Async, address, 0, bytes / 4, task->gpu->stream);
+}
+
+void gpu_launch_blocks(struct task *task, enum kernel kernel, uint32_t blocks, uint32_t shared_bytes,
+                       const void *args)
+{
+    void *parameters[] = {(void *)args};
+    if (task_enter(task, kernel_names[kernel].call))
+        driver_check(task, cu.LaunchKernel(task->gpu->kernels[kernel], blocks, 1, 1, BLOCK_THREADS, 1, 1,
+                                           shared_bytes, task->gpu->stream, parameters, NULL));
+}
+
 uint32_t gpu_launch(struct task *task, enum kernel kernel, uint64_t threads, const void *args)
 {
     const uint32_t blocks = (uint32_t)CLAMP((threads + BLOCK_THREADS - 1) / BLOCK_THREADS, 1, INT32_MAX);
-    void *parameters[] = {(void *)args};
-    if (task_enter(task, kernel_names[kernel].call))
-        driver_check(task, cu.LaunchKernel(task->gpu->kernels[kernel], blocks, 1, 1, BLOCK_THREADS, 1, 1, 0,
-                                           task->gpu->stream, parameters, NULL));
+    gpu_launch_blocks(task, kernel, blocks, 0, args);
     return blocks;
+}
+
+void gpu_delay(struct task *task, double seconds)
+{
+    gpu_launch(task, KERNEL_DELAY, 1, &(struct delay_args){(float)(MIN(seconds, delay_slice_seconds) * 1e9)});
 }
 
 bool gpu_wait(struct task *task)
@@ -125,6 +140,12 @@ bool gpu_read(struct task *task, void *out, CUdeviceptr address, uint64_t bytes)
     /* Wait first: a copy to pageable memory would block behind a collective without watching for errors. */
     return gpu_wait(task) && CU(task, MemcpyDtoHAsync, out, address, bytes, task->gpu->stream) &&
            gpu_wait(task);
+}
+
+void gpu_write(struct task *task, CUdeviceptr address, const void *data, uint64_t bytes)
+{
+    if (CU(task, MemcpyHtoDAsync, address, data, bytes, task->gpu->stream))
+        gpu_wait(task);
 }
 
 void gpu_timer_start(struct task *task)
@@ -156,9 +177,9 @@ void gpu_timer_stop_after(struct task *task, void (*meanwhile)(struct task *task
         const double wanted = seconds * 100 / (100 - task->step->drill_percent);
         for (bool last = false; !last && !task->stopped;) {
             const double owed = MAX(wanted - seconds, 0);
-            const struct delay_args args = {(float)(MIN(owed, delay_slice_seconds) * 1e9)};
+
             last = owed <= delay_slice_seconds;
-            gpu_launch(task, KERNEL_DELAY, 1, &args);
+            gpu_delay(task, owed);
             seconds = elapsed_seconds(task, NULL);
         }
     }

@@ -15,6 +15,7 @@ enum { BLOCK_THREADS = 256, ALLOCATION_LIMIT = 128 };
 
 struct gpu {
     bool open;
+    CUdevice device;
     CUstream stream;
     CUstream side_stream; /* only for work that must run beside the first */
     CUevent started;
@@ -43,13 +44,23 @@ void gpu_release(struct task *task);
 /* Fills an output with a value that no check expects, so that work which never ran cannot pass. */
 void gpu_poison(struct task *task, CUdeviceptr address, uint64_t bytes);
 
+void gpu_clear(struct task *task, CUdeviceptr address, uint64_t bytes);
+
 /* Launches enough blocks for `threads`, and returns how many. */
 uint32_t gpu_launch(struct task *task, enum kernel kernel, uint64_t threads, const void *args);
+
+void gpu_launch_blocks(struct task *task, enum kernel kernel, uint32_t blocks, uint32_t shared_bytes,
+                       const void *args);
+
+/* Keeps the stream busy for so long. */
+void gpu_delay(struct task *task, double seconds);
 
 bool gpu_wait(struct task *task);
 
 /* Copies from the GPU once the stream's work is done. */
 bool gpu_read(struct task *task, void *out, CUdeviceptr address, uint64_t bytes);
+
+void gpu_write(struct task *task, CUdeviceptr address, const void *data, uint64_t bytes);
 
 /* Times the work between the two with events. Noise only ever slows a sample, so `best_seconds` keeps the
  * fastest; start it at 0. The `slow` drill adds its delay here. */

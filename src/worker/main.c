@@ -86,6 +86,11 @@ int main(void)
     prctl(PR_SET_NAME, WORKER_NAME);
     setvbuf(stdout, NULL, _IOLBF, 0);
 
+    /* These would have cuBLASLt run a type on another type's units. */
+    unsetenv("NVIDIA_TF32_OVERRIDE");
+    unsetenv("CUBLAS_EMULATE_SINGLE_PRECISION");
+    unsetenv("CUBLAS_EMULATE_DOUBLE_PRECISION");
+
     struct link link = {.fd = WORKER_LINK_FD};
     struct frame frame;
     while (link_receive(&link, &frame) && frame.type == FRAME_STEP)

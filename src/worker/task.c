@@ -89,6 +89,16 @@ uint64_t task_seed(const struct task *task, uint64_t use)
     return scramble(scramble(task->step->seed) + use + 1);
 }
 
+bool task_is_sound(const struct task *task)
+{
+    return !task->stopped && !record_failed(task->record);
+}
+
+bool task_drills(const struct task *task, uint32_t place, uint32_t places)
+{
+    return task->step->drill == DRILL_WRONG && task_seed(task, 'D') % places == place;
+}
+
 bool task_is_shared(const struct task *task)
 {
     return (task->step->flags & STEP_SHARED) != 0;

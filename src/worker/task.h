@@ -39,6 +39,12 @@ bool task_repeat(const struct task *task, uint32_t done, uint32_t normal);
 /* A seed of its own for each use within the step. */
 uint64_t task_seed(const struct task *task, uint64_t use);
 
+/* Whether nothing has failed yet. */
+bool task_is_sound(const struct task *task);
+
+/* Whether the `wrong` drill strikes at this one of a check's `places`. The seed picks it. */
+bool task_drills(const struct task *task, uint32_t place, uint32_t places);
+
 bool task_is_shared(const struct task *task);
 
 /* A buffer size: `usual`, or on a small GPU the largest power of two within 1/`divisor` of its memory. */

@@ -61,3 +61,14 @@ bool verify_words(struct task *task, const char *what)
         verify_report_words(task, what, &tally);
     return !wrong;
 }
+
+/* Boyer and Moore's vote. */
+uint64_t verify_majority(const uint64_t *values, uint32_t count)
+{
+    uint64_t leader = 0;
+    for (uint32_t i = 0, lead = 0; i < count; i++) {
+        leader = lead == 0 ? values[i] : leader;
+        lead = values[i] == leader ? lead + 1 : lead - 1;
+    }
+    return leader;
+}

@@ -23,3 +23,6 @@ bool verify_found_wrong(struct task *task, struct tally *tally);
 bool verify_words(struct task *task, const char *what);
 
 void verify_report_words(struct task *task, const char *what, const struct tally *tally);
+
+/* The value that more than half of them have, if there is one; else any of them. */
+uint64_t verify_majority(const uint64_t *values, uint32_t count);

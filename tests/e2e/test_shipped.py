@@ -6,14 +6,10 @@ import shutil
 import subprocess
 
 import pytest
-from harness import ROOT, SHIPPED, SIM, SLACK_S, run
+from harness import ROOT, SHIPPED, SIM, SLACK_S, run, toolkit
 from staging import FAKE_DRIVER, unshare
 
 FAILING_INIT = FAKE_DRIVER | {"SIM_FAULTS": "error:cuInit=100"}
-
-
-def toolkit(name):
-    return re.search(rf"^{name} := (.*)$", (ROOT / "build/toolkit.mk").read_text(), re.M)[1]
 
 
 def place(source, target):

@@ -32,7 +32,7 @@ def test_four_ranks_all_reduce_over_real_nccl():
     assert result["checks"]["allreduce"] == "pass" and result["rehearsal"]
 
 
-LOCAL = ["pcie", "launch", "gemm", "gemm_large", "memory", "nccl"]
+LOCAL = ["pcie", "launch", "sm", "gemm", "gemm_large", "memory", "nccl"]
 
 
 @pytest.mark.parametrize("check", LOCAL)

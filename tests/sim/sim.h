@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-enum { SIM_NO_GPU = -1 };
+enum { SIM_NO_GPU = -1, SIM_MULTIPROCESSORS = 3 };
 
 struct sim {
     int32_t gpu;     /* whose context is open */
@@ -40,7 +40,11 @@ int32_t sim_call(const char *name);
 /* The share of its healthy speed at which this GPU does `what`. */
 double sim_speed(const char *what);
 
-/* Runs a kernel from its own source. NULL if there is none of that name. */
+/* The twin of one block of sm_unit. */
+struct sm_args;
+void sim_sm_block(const struct sm_args *args, uint32_t block);
+
+/* Runs a kernel from its own source. */
 typedef void sim_kernel(const void *args);
 sim_kernel *sim_find_kernel(const char *name);
 void sim_run_kernel(sim_kernel *kernel, uint32_t blocks, uint32_t threads, const void *args);

@@ -1,4 +1,4 @@
-#include "kernels/kernels.h"
+#include "kernels/product.h"
 #include "tests/unit/unit.h"
 
 void test_operands_fill_their_range(void)
@@ -6,7 +6,7 @@ void test_operands_fill_their_range(void)
     uint32_t seen[511] = {0};
     const struct operand operand = {.seed = 42, .magnitude = 255};
     for (uint32_t i = 0; i < PERIOD_A * 8192; i++) {
-        const int32_t value = operand_value(operand, i % PERIOD_A, i / PERIOD_A);
+        const int64_t value = operand_value(operand, i % PERIOD_A, i / PERIOD_A);
         EXPECT(value >= -255 && value <= 255);
         seen[value + 255]++;
     }

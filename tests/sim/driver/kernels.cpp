@@ -1,5 +1,6 @@
 // Compiles the kernels' own source for the CPU, where one thread runs after another. `delay` reads a GPU's
-// timer, so the stream models it instead.
+// timer, so the stream models it instead, and sm_unit has a twin.
+#include "kernels/sm.h"
 #include "tests/sim/sim.h"
 
 #include <cstring>
@@ -22,15 +23,27 @@ unsigned long long atomicAdd(unsigned long long *counter, unsigned long long amo
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "kernels/chain.cu"
 #include "kernels/flip.cu"
+#include "kernels/layers.cu"
 #include "kernels/pattern.cu"
 #include "kernels/product.cu"
+#include "kernels/training.cu"
 // NOLINTEND(bugprone-suspicious-include)
 
-template <typename Args, void (*kernel)(const Args &)> static void run_block(const void *args)
+template <typename Args> static void run_threads(void (*kernel)(const Args &), const void *args)
 {
     const Args copy = *static_cast<const Args *>(args);
     for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
         kernel(copy);
+}
+
+static void delay(const delay_args & /* args */)
+{
+}
+
+static void sm_unit(const sm_args &args)
+{
+    if (threadIdx.x == 0)
+        sim_sm_block(&args, blockIdx.x);
 }
 
 sim_kernel *sim_find_kernel(const char *name)
@@ -39,13 +52,9 @@ sim_kernel *sim_find_kernel(const char *name)
         const char *name;
         sim_kernel *run;
     } kernels[] = {
-        {"pattern_fill", run_block<pattern_args, pattern_fill>},
-        {"pattern_verify", run_block<pattern_args, pattern_verify>},
-        {"chain", run_block<chain_args, chain>},
-        {"operand_fill", run_block<operand, operand_fill>},
-        {"product_answers", run_block<product_args, product_answers>},
-        {"product_verify", run_block<product_args, product_verify>},
-        {"flip_bit", run_block<flip_args, flip_bit>},
+#define X(id, kernel) {#kernel, [](const void *args) { run_threads(kernel, args); }},
+        KERNELS(X)
+#undef X
     };
     for (const auto &kernel : kernels) {
         if (std::strcmp(name, kernel.name) == 0)

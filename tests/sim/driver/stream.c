@@ -6,6 +6,7 @@
 
 static const double memory_gbps = 3100;
 static const double launch_ns = 10000;
+static const double training_step_ns = 1e6;
 
 static const char *const kernel_names[] = {
 #define X(id, name) #name,
@@ -57,8 +58,20 @@ static void model_kernel(const char *name, const void *args)
             8 * (double)((const struct pattern_args *)args)->words / (memory_gbps * sim_speed("memory"));
     else if (strcmp(name, "chain") == 0)
         sim.clock_ns += launch_ns / sim_speed("launch");
+    else if (strcmp(name, "adamw") == 0)
+        sim.clock_ns += training_step_ns / sim_speed("training");
     else if (strcmp(name, "delay") == 0)
         sim.clock_ns += ((const struct delay_args *)args)->nanoseconds;
+}
+
+static unsigned shared_limit = 4096;
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
+{
+    (void)function;
+    shared_limit =
+        attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? (unsigned)value : shared_limit;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
@@ -67,14 +80,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
 {
     const char *name = (const char *)function;
     (void)stream;
-    if (sim.gpu == SIM_NO_GPU || blocks_y * blocks_z * threads_y * threads_z != 1 || shared_bytes || extra)
+    if (sim.gpu == SIM_NO_GPU || blocks_y * blocks_z * threads_y * threads_z != 1 ||
+        shared_bytes > shared_limit || extra)
         return CUDA_ERROR_INVALID_VALUE;
     BEGIN(name);
     sim.stream_stuck |= sim_fault("stall", name) != 0;
     if (sim.stream_stuck || sim_fault("lose", name))
         return CUDA_SUCCESS;
-    if (sim_find_kernel(name) != NULL)
-        sim_run_kernel(sim_find_kernel(name), blocks, threads, parameters[0]);
+    sim_run_kernel(sim_find_kernel(name), blocks, threads, parameters[0]);
     model_kernel(name, parameters[0]);
     return CUDA_SUCCESS;
 }

@@ -1,16 +1,24 @@
-/* The stand-in for cuBLASLt: multiplies on the CPU, with A transposed and an fp32 product. */
+/* The stand-in for cuBLASLt: multiplies on the CPU, in the precision that each type has. */
+#include "kernels/kernels.h"
 #include "tests/sim/sim.h"
 
 #include <cublasLt.h>
+
 #include <stdlib.h>
 #include <string.h>
 
-static const double tflops = 790;
+struct operation {
+    cublasComputeType_t compute;
+    int32_t transposed[2];
+};
 
 struct layout {
     cudaDataType type;
+    uint32_t batch;
     uint64_t rows;
     uint64_t columns;
+    uint64_t pitch;
+    uint64_t stride;
 };
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle)
@@ -27,39 +35,68 @@ const char *cublasLtGetStatusName(cublasStatus_t status)
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *operation, cublasComputeType_t compute,
                                         cudaDataType_t scale)
 {
-    *operation = calloc(1, sizeof **operation);
-    return compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F ? CUBLAS_STATUS_SUCCESS
-                                                                : CUBLAS_STATUS_NOT_SUPPORTED;
+    const cudaDataType needed = compute == CUBLAS_COMPUTE_64F   ? CUDA_R_64F
+                                : compute == CUBLAS_COMPUTE_32I ? CUDA_R_32I
+                                                                : CUDA_R_32F;
+    *operation = malloc(sizeof **operation);
+    memcpy(*operation, &(struct operation){.compute = compute}, sizeof(struct operation));
+    return scale == needed ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation,
                                               cublasLtMatmulDescAttributes_t attribute, const void *value,
                                               size_t size)
 {
-    if (attribute != CUBLASLT_MATMUL_DESC_TRANSA || size != sizeof(int32_t))
+    if ((attribute != CUBLASLT_MATMUL_DESC_TRANSA && attribute != CUBLASLT_MATMUL_DESC_TRANSB) ||
+        size != sizeof(int32_t))
         return CUBLAS_STATUS_INVALID_VALUE;
-    operation->data[0] = (uint64_t) * (const int32_t *)value;
-    return CUBLAS_STATUS_SUCCESS;
-}
-
-cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation)
-{
-    free(operation);
+    ((struct operation *)operation)->transposed[attribute == CUBLASLT_MATMUL_DESC_TRANSB] =
+        *(const int32_t *)value == CUBLAS_OP_T;
     return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDataType type, uint64_t rows,
-                                          uint64_t columns, int64_t stride)
+                                          uint64_t columns, int64_t pitch)
 {
     *layout = malloc(sizeof **layout);
-    memcpy(*layout, &(struct layout){type, rows, columns}, sizeof(struct layout));
-    return (uint64_t)stride == rows ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+    memcpy(*layout, &(struct layout){type, 1, rows, columns, (uint64_t)pitch, 0}, sizeof(struct layout));
+    return (uint64_t)pitch >= rows ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
 
-cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout)
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t attribute, const void *value,
+                                                size_t size)
 {
-    free(layout);
+    if (attribute == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT && size == sizeof(int32_t))
+        ((struct layout *)layout)->batch = *(const uint32_t *)value;
+    else if (attribute == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET && size == sizeof(int64_t))
+        ((struct layout *)layout)->stride = *(const uint64_t *)value;
+    else
+        return CUBLAS_STATUS_INVALID_VALUE;
     return CUBLAS_STATUS_SUCCESS;
+}
+
+static const struct type {
+    const char *name;
+    cudaDataType operand;
+    cublasComputeType_t compute;
+    double tflops;
+} types[] = {
+    {"gemm_bf16", CUDA_R_16BF, CUBLAS_COMPUTE_32F, 790},
+    {"gemm_fp16", CUDA_R_16F, CUBLAS_COMPUTE_32F, 780},
+    {"gemm_fp8", CUDA_R_8F_E4M3, CUBLAS_COMPUTE_32F, 1400},
+    {"gemm_int8", CUDA_R_8I, CUBLAS_COMPUTE_32I, 900},
+    {"gemm_tf32", CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32, 400},
+    {"gemm_fp32", CUDA_R_32F, CUBLAS_COMPUTE_32F, 50},
+    {"gemm_fp64", CUDA_R_64F, CUBLAS_COMPUTE_64F, 60},
+};
+
+static const struct type *type_of(const struct operation *operation, const struct layout *a)
+{
+    const struct type *type = types;
+    while (type->operand != a->type || type->compute != operation->compute)
+        type++;
+    return type;
 }
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *preference)
@@ -90,46 +127,104 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               cublasLtMatmulPreference_t preference, int wanted,
                                               cublasLtMatmulHeuristicResult_t results[], int *count)
 {
+    const struct operation *own = (const struct operation *)operation;
+    const struct layout *first = (const struct layout *)a;
+    const struct layout *second = (const struct layout *)b;
+    const struct layout *result = (const struct layout *)d;
+    const uint64_t sides[2][2] = {{first->rows, first->columns}, {second->rows, second->columns}};
+    if (sides[0][own->transposed[0]] != result->rows || sides[1][!own->transposed[1]] != result->columns ||
+        sides[0][!own->transposed[0]] != sides[1][own->transposed[1]] || first->batch != result->batch ||
+        second->batch != result->batch)
+        return CUBLAS_STATUS_INVALID_VALUE;
     results[0] = (cublasLtMatmulHeuristicResult_t){0};
-    *count = operation->data[0] == CUBLAS_OP_T;
+    *count = !sim_fault("lacks", type_of(own, first)->name);
     return (cublasStatus_t)sim_call("cublasLtMatmulAlgoGetHeuristic");
 }
 
-static float decode(cudaDataType type, const void *elements, uint64_t index)
+static double decode(const struct type *type, const void *elements, uint64_t index)
 {
-    if (type == CUDA_R_32F)
-        return ((const float *)elements)[index];
-    const uint32_t half = ((const uint16_t *)elements)[index];
-    const uint32_t bits = type == CUDA_R_16BF ? half << 16 : (half & 0x8000) << 16 | (half & 0x7fff) << 13;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return type == CUDA_R_16BF ? value : value * 0x1p112F; /* the difference of the exponents' biases */
+    uint32_t bits;
+    switch (type->operand) {
+    case CUDA_R_64F:
+        return ((const double *)elements)[index];
+    case CUDA_R_8I:
+        return ((const int8_t *)elements)[index];
+    case CUDA_R_16BF:
+        return bits_float((uint32_t)((const uint16_t *)elements)[index] << 16);
+    case CUDA_R_16F: /* these two factors are the differences of the exponents' biases */
+        bits = ((const uint16_t *)elements)[index];
+        return bits_float((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112;
+    case CUDA_R_8F_E4M3:
+        bits = ((const uint8_t *)elements)[index];
+        return bits_float((bits & 0x80) << 24 | (bits & 0x7f) << 20) * 0x1p120;
+    default:
+        return bits_float(((const uint32_t *)elements)[index] &
+                          (type->compute == CUBLAS_COMPUTE_32F ? ~0U : ~0U << 13));
+    }
 }
 
-static float *decode_all(const struct layout *layout, const void *elements)
+struct operand_view {
+    const struct layout *layout;
+    const void *elements;
+    bool by_columns;   /* the runs that are multiplied are the stored columns */
+    int64_t stuck_bit; /* of the significand, counted from 1 at the top; or 0 */
+};
+
+static double *decode_runs(const struct type *type, struct operand_view view, uint32_t matrix)
 {
-    float *values = calloc(layout->rows * layout->columns, sizeof *values);
-    for (uint64_t i = 0; i < layout->rows * layout->columns; i++)
-        values[i] = decode(layout->type, elements, i);
+    const struct layout *layout = view.layout;
+    double *values = calloc(layout->rows * layout->columns, sizeof *values);
+    const uint64_t mask = view.stuck_bit > 0 ? ~(UINT64_C(1) << (53 - view.stuck_bit)) : UINT64_MAX;
+    for (uint64_t column = 0; column < layout->columns; column++) {
+        for (uint64_t row = 0; row < layout->rows; row++)
+            values[view.by_columns ? column * layout->rows + row : row * layout->columns + column] =
+                bits_double(double_bits(decode(type, view.elements,
+                                               matrix * layout->stride + column * layout->pitch + row)) &
+                            mask);
+    }
     return values;
 }
 
-/* Four lanes at a time, and unchecked: this loop would else be most of a test run. */
-__attribute__((no_sanitize("address", "undefined"))) static float dot(const float *a, const float *b,
-                                                                      uint64_t depth)
+/* Several lanes at a time, and unchecked: this loop would else be most of a test run. */
+__attribute__((no_sanitize("address", "undefined"), target_clones("avx2", "default"))) static double
+dot(const double *a, const double *b, uint64_t depth)
 {
-    typedef float lanes __attribute__((vector_size(16), aligned(4)));
+    typedef double lanes __attribute__((vector_size(32), aligned(8)));
     lanes sums = {0};
-    for (uint64_t k = 0; k < depth; k += 4)
+    uint64_t k = 0;
+    for (; k + 4 <= depth; k += 4)
         sums += *(const lanes *)(a + k) * *(const lanes *)(b + k);
+    for (; k < depth; k++)
+        sums[0] += a[k] * b[k];
     return sums[0] + sums[1] + sums[2] + sums[3];
 }
 
-/* Under `slow_at_first`, only the first measurement is slow, as when another process passes through. */
-static double current_speed(void)
+static void store(cudaDataType type, void *d, uint64_t index, double value, const void *alpha,
+                  const void *beta)
 {
-    static int64_t products;
-    return sim_speed("gemm") * (products++ < sim_fault("slow_at_first", "gemm") ? 0.5 : 1);
+    if (type == CUDA_R_64F)
+        ((double *)d)[index] = value * *(const double *)alpha;
+    else if (type == CUDA_R_32I)
+        ((int32_t *)d)[index] = (int32_t)value * *(const int32_t *)alpha;
+    else
+        ((float *)d)[index] =
+            (float)value * *(const float *)alpha + (*(const float *)beta != 0 ? ((float *)d)[index] : 0);
+}
+
+/* `corrupt` gives the same wrong answer every time, which a comparison with a repeat would miss. */
+static void suffer(const struct type *type, bool square, const struct layout *shape, void *d)
+{
+    static int64_t products[2];
+    const char *what = square ? "gemm" : "training";
+    const bool struck = ++products[square] == sim_fault("once", what);
+    const uint64_t last = (shape->columns - 1) * shape->pitch + shape->rows - 1;
+    if (struck || sim_fault("corrupt", what) || (square && sim_fault("corrupt", type->name)))
+        ((uint32_t *)d)[shape->type == CUDA_R_64F ? 2 * last : last] ^= 0x400;
+    /* Under `slow_at_first`, only the first measurement is slow, as when another process passes through. */
+    if (square)
+        sim.clock_ns += 2.0 * (double)(shape->rows * shape->rows * shape->rows) /
+                        (1e3 * type->tflops * sim_speed("gemm") * sim_speed(type->name)) *
+                        (products[square] <= sim_fault("slow_at_first", "gemm") ? 2 : 1);
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void *alpha,
@@ -143,21 +238,27 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     sim.stream_stuck |= sim_fault("stall", "cublasLtMatmul") != 0;
     if (error != 0 || sim.stream_stuck || sim_fault("lose", "cublasLtMatmul"))
         return (cublasStatus_t)error;
+    const struct operation *own = (const struct operation *)operation;
     const struct layout *shape = (const struct layout *)d_layout;
-    const uint64_t depth = ((const struct layout *)a_layout)->rows;
-    float *rows = decode_all((const struct layout *)a_layout, a);
-    float *columns = decode_all((const struct layout *)b_layout, b);
-    float *product = d;
-    for (uint64_t i = 0; i < shape->rows * shape->columns; i++) {
-        const float *row = rows + i % shape->rows * depth;
-        const float *column = columns + i / shape->rows * depth;
-        product[i] = dot(row, column, depth) * *(const float *)alpha;
+    const struct type *type = type_of(own, (const struct layout *)a_layout);
+    const struct operand_view first = {(const struct layout *)a_layout, a, own->transposed[0],
+                                       sim_fault("stuck_in_a", type->name)};
+    const struct operand_view second = {(const struct layout *)b_layout, b, !own->transposed[1],
+                                        sim_fault("stuck_in_b", type->name)};
+    const uint64_t depth = first.by_columns ? first.layout->rows : first.layout->columns;
+    for (uint32_t matrix = 0; matrix < shape->batch; matrix++) {
+        double *rows = decode_runs(type, first, matrix);
+        double *columns = decode_runs(type, second, matrix);
+        for (uint64_t column = 0; column < shape->columns; column++) {
+            for (uint64_t row = 0; row < shape->rows; row++)
+                store(shape->type, d, matrix * shape->stride + column * shape->pitch + row,
+                      dot(rows + row * depth, columns + column * depth, depth), alpha, beta);
+        }
+        free(rows);
+        free(columns);
     }
-    /* The same wrong answer every time, which a comparison with a repeat would miss. */
-    product[shape->rows * shape->columns - 1] += (float)sim_fault("corrupt", "gemm");
-    sim.clock_ns += 2.0 * (double)(shape->rows * shape->columns * depth) / (1e3 * tflops * current_speed());
-    free(rows);
-    free(columns);
+    /* No model has a cube as large as the least of `gemm`. */
+    suffer(type, shape->rows == depth && shape->columns == depth && depth >= 64, shape, d);
     return CUBLAS_STATUS_SUCCESS;
 }
 /* NOLINTEND(misc-unused-parameters) */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 static const double bus_gbps = 370;
+static const double pair_latency_ns = 10000;
 
 bool fabric_share(const struct star *star, const void *own, size_t bytes, void *all)
 {
@@ -66,6 +67,7 @@ bool fabric_carry_on(struct ncclComm *comm, bool connected)
         comm->trouble = ncclRemoteError;
         sim.stream_stuck = true;
         star_close(&comm->star);
+        star_close(&comm->pair);
     }
     return !sim.stream_stuck;
 }
@@ -98,4 +100,30 @@ bool fabric_contribute(struct ncclComm *comm, struct condition condition, const 
     const bool connected = star_gather(&comm->star, copy, bytes, all);
     free(copy);
     return fabric_carry_on(comm, connected);
+}
+
+void fabric_trade(struct ncclComm *comm, uint32_t peer, const void *send, void *receive, size_t bytes)
+{
+    const bool higher = comm->star.rank > peer;
+    struct condition condition = {.speed = 1};
+    fabric_suffer(&condition, "nccl");
+    fabric_suffer(&condition, "pair");
+    fabric_suffer_link(&condition, comm, peer);
+    sim.stream_stuck |= condition.stall;
+    if (comm->pair.size == 0 || comm->partner != peer) {
+        star_close(&comm->pair);
+        comm->partner = peer;
+        fabric_carry_on(comm, star_connect(&comm->pair, &comm->members[higher ? comm->star.rank : peer].door,
+                                           2, !higher));
+    }
+    char *both = calloc(3, bytes);
+    char *own = both + 2 * bytes;
+    if (send != NULL)
+        memcpy(own, send, bytes);
+    own[bytes - 1] ^= condition.corrupt ? 0x40 : 0;
+    if (!sim.stream_stuck && fabric_carry_on(comm, fabric_share(&comm->pair, own, bytes, both)) &&
+        receive != NULL)
+        memcpy(receive, both + (higher ? bytes : 0), bytes);
+    sim.clock_ns += pair_latency_ns / condition.speed;
+    free(both);
 }

@@ -8,12 +8,15 @@
 struct member {
     int32_t node;
     int32_t gpu;
+    ncclUniqueId door; /* for the one lower rank that it may be paired with */
 };
 
 struct ncclComm {
     struct star star;
     struct member *members;
     ncclResult_t trouble;
+    struct star pair;
+    uint32_t partner;
 };
 
 /* What one rank brings to an operation, and then what all of them suffer. */
@@ -40,3 +43,6 @@ bool fabric_agree(struct ncclComm *comm, struct condition own, double bus_bytes)
 /* Rank 0 gets what every rank sends. */
 bool fabric_contribute(struct ncclComm *comm, struct condition condition, const void *data, size_t bytes,
                        char *all);
+
+/* Sends floats to one rank, takes them from it, or both, while the others do as they like. */
+void fabric_trade(struct ncclComm *comm, uint32_t peer, const void *send, void *receive, size_t bytes);

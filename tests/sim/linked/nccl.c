@@ -42,7 +42,9 @@ ncclResult_t ncclCommInitRank(ncclComm_t *out, int size, ncclUniqueId id, int ra
     }
     if (size <= 0)
         return ncclInvalidArgument;
-    const struct member self = {(int32_t)sim_setting("SIM_NODE", 0), sim.gpu};
+    struct member self = {(int32_t)sim_setting("SIM_NODE", 0), .gpu = sim.gpu};
+    if (size > 1 && rank >= size / 2 && !star_listen(&self.door))
+        return ncclSystemError;
     struct ncclComm *comm = *out = calloc(1, sizeof *comm);
     comm->members = calloc((size_t)size, sizeof self);
     if (!star_connect(&comm->star, &id, (uint32_t)size, (uint32_t)rank) ||

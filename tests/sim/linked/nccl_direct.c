@@ -1,5 +1,5 @@
-/* The NCCL stand-in's sends and receives. It takes groups in which every rank sends as many messages, of one
- * size, as it receives. */
+/* The NCCL stand-in's sends and receives. It takes bytes in groups in which every rank sends as many
+ * messages, of one size, as it receives; and floats between the two ranks of a pair. */
 #include "tests/sim/linked/fabric.h"
 
 #include <stdlib.h>
@@ -19,6 +19,7 @@ struct transfer {
 static struct {
     struct ncclComm *comm;
     size_t bytes;
+    bool floats;
     struct transfer sends[MESSAGE_LIMIT];
     struct transfer receives[MESSAGE_LIMIT];
     uint32_t send_count;
@@ -31,32 +32,33 @@ ncclResult_t ncclGroupStart(void)
     return ncclSuccess;
 }
 
-static ncclResult_t add(struct transfer *list, uint32_t *count, struct transfer transfer, size_t bytes,
-                        ncclComm_t comm)
+static ncclResult_t add(struct transfer *list, uint32_t *count, struct transfer transfer, size_t items,
+                        ncclDataType_t type, ncclComm_t comm)
 {
-    if (*count == MESSAGE_LIMIT || (!sim.stream_stuck && transfer.peer >= comm->star.size))
+    if ((type != ncclUint8 && type != ncclFloat32) || *count == MESSAGE_LIMIT ||
+        (!sim.stream_stuck && transfer.peer >= comm->star.size))
         return ncclInvalidArgument;
     list[(*count)++] = transfer;
     group.comm = comm;
-    group.bytes = bytes;
+    group.floats = type == ncclFloat32;
+    group.bytes = group.floats ? items * sizeof(float) : items;
     return ncclSuccess;
 }
 
-ncclResult_t ncclSend(const void *data, size_t bytes, ncclDataType_t type, int peer, ncclComm_t comm,
+ncclResult_t ncclSend(const void *data, size_t items, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream)
 {
-    return type != ncclUint8 || stream == NULL
-               ? ncclInvalidArgument
-               : add(group.sends, &group.send_count, (struct transfer){(void *)data, (uint32_t)peer}, bytes,
-                     comm);
+    return stream == NULL ? ncclInvalidArgument
+                          : add(group.sends, &group.send_count,
+                                (struct transfer){(void *)data, (uint32_t)peer}, items, type, comm);
 }
 
-ncclResult_t ncclRecv(void *data, size_t bytes, ncclDataType_t type, int peer, ncclComm_t comm,
+ncclResult_t ncclRecv(void *data, size_t items, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream)
 {
-    return type != ncclUint8 || stream == NULL ? ncclInvalidArgument
-                                               : add(group.receives, &group.receive_count,
-                                                     (struct transfer){data, (uint32_t)peer}, bytes, comm);
+    return stream == NULL ? ncclInvalidArgument
+                          : add(group.receives, &group.receive_count, (struct transfer){data, (uint32_t)peer},
+                                items, type, comm);
 }
 
 /* A message is its peer's number and its data. On the way up the peer is the receiver, and down the sender.
@@ -111,9 +113,15 @@ static void unpack(const char *packet)
 ncclResult_t ncclGroupEnd(void)
 {
     const ncclResult_t planted = (ncclResult_t)sim_call("ncclGroupEnd");
-    if (planted != ncclSuccess || sim.stream_stuck || group.send_count == 0)
+    if (planted != ncclSuccess || sim.stream_stuck || group.send_count + group.receive_count == 0)
         return planted;
     struct ncclComm *comm = group.comm;
+    if (group.floats) {
+        fabric_trade(comm, group.send_count > 0 ? group.sends->peer : group.receives->peer,
+                     group.send_count > 0 ? group.sends->data : NULL,
+                     group.receive_count > 0 ? group.receives->data : NULL, group.bytes);
+        return ncclSuccess;
+    }
     const uint32_t size = comm->star.rank == 0 ? comm->star.size : 1;
     const size_t bytes = group.send_count * message_bytes();
     char *packet = malloc(bytes);

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static int listener = -1;
+enum { LISTENER_AT = 64 };
 
 static bool find_address(struct sockaddr_storage *address)
 {
@@ -28,17 +28,19 @@ static bool find_address(struct sockaddr_storage *address)
     return address->ss_family != 0;
 }
 
+/* The id also holds the listener, for the process that made it. */
 bool star_listen(ncclUniqueId *id)
 {
     struct sockaddr_storage address = {0};
     socklen_t length = sizeof address;
     if (!find_address(&address))
         return false;
-    listener = socket(address.ss_family, SOCK_STREAM, 0);
+    const int listener = socket(address.ss_family, SOCK_STREAM, 0);
     const bool listening = bind(listener, (struct sockaddr *)&address, length) == 0 &&
                            listen(listener, 4096) == 0 &&
                            getsockname(listener, (struct sockaddr *)&address, &length) == 0;
     memcpy(id, &address, sizeof *id);
+    memcpy(id->internal + LISTENER_AT, &listener, sizeof listener);
     return listening;
 }
 
@@ -61,7 +63,9 @@ static int without_delay(int fd)
 bool star_connect(struct star *star, const ncclUniqueId *id, uint32_t size, uint32_t rank)
 {
     struct sockaddr_storage address;
+    int listener;
     memcpy(&address, id, sizeof address);
+    memcpy(&listener, id->internal + LISTENER_AT, sizeof listener);
     *star = (struct star){size, rank, calloc(size, sizeof(int))};
     if (rank != 0) {
         star->fds[0] = without_delay(socket(address.ss_family, SOCK_STREAM, 0));

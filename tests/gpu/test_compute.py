@@ -1,0 +1,70 @@
+"""The kernels and the models on a real GPU."""
+
+import re
+import subprocess
+
+import campaign
+import pytest
+import reference
+from gpu.card import selftest
+from harness import ROOT, SHIPPED
+
+from cluster import Cluster
+
+RIG = ROOT / "build/variants/all/rig"
+
+
+@pytest.mark.parametrize("model", ["mini_gpt", "resnet"])
+def test_losses_and_gradients_agree_with_pytorch_in_fp64(model, tmp_path):
+    """A ReLU within rounding of zero can open in one and not the other, hence its wider limit."""
+    loss_error, gradient_error = reference.compare(RIG, model, tmp_path)
+    print(f"{model}: losses within {loss_error:.1e}, gradients within {gradient_error:.1e}")
+    assert loss_error < 1e-5 and gradient_error < (1e-5 if model == "mini_gpt" else 1e-3)
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_the_models_within_a_node(ranks):
+    result = selftest("--only", "models", "--rehearse", ranks).expect("pass")
+    assert {result["checks"][model] for model in ("mini_gpt", "resnet", "megatron_gpt")} == {"pass"}
+
+
+@pytest.mark.parametrize("ranks", [(1, 1), (2, 1), (2, 2)], ids=str)
+def test_the_models_across_two_nodes(ranks):
+    cluster = Cluster(SHIPPED, 2, "--gpus", 0, "--only", "models")
+    for result in cluster.run(arguments={node: ["--rehearse", count] for node, count in enumerate(ranks)}):
+        assert result.expect("pass")["checks"]["megatron_gpt"] == "pass"
+
+
+def test_a_flip_between_the_halves_is_caught():
+    selftest("--only", "megatron_gpt", "--rehearse", 2, "--inject", "megatron_gpt").expect(
+        "suspect", "unattributed", "when split"
+    )
+
+
+@pytest.mark.parametrize("model", ["mini_gpt", "resnet"])
+def test_one_flipped_bit_in_the_weights_is_caught(model):
+    lines = subprocess.check_output([RIG, "flips", "25", model], text=True).splitlines()
+    assert [line.split(":")[0] for line in lines] == [
+        "wrong_result\ttwo runs on the same data gave other weights"
+    ] * 25
+
+
+@pytest.mark.parametrize(
+    ("check", "count", "kinds"),
+    [("memory", 50, 1), ("pcie", 200, 2), ("sm", 450, 8), ("gemm", 250, 7), ("gemm_large", 50, 1)],
+)
+def test_a_thousand_flipped_bits_are_caught(check, count, kinds):
+    struck = campaign.flips(RIG, check, count)
+    print(dict(struck))
+    assert len(struck) == kinds
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_compute_sanitizer_finds_nothing_in_our_kernels(tool):
+    kernels = re.findall(r"X\([A-Z_]+, ([a-z_]+)\)", (ROOT / "kernels/kernels.h").read_text())
+    ours = [word for kernel in kernels for word in ("--kernel-name", f"kne={kernel}")]
+    checks = ["pcie", "launch", "sm", "gemm", "memory", "mini_gpt", "resnet"]
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *ours, RIG, "run", *checks]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0 and done.stdout.count("ok\t") == len(checks), done.stdout[-3000:]
+    assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout)
