@@ -65,7 +65,7 @@ run_on_gpu() {
 
 run_gpu_tests() { run_on_gpu tests/gpu rig "$@"; }
 
-run_benchmark() { run_on_gpu tests/bench/test_battery.py floor "$@"; }
+run_benchmark() { run_on_gpu tests/bench/test_battery.py floor --capture=no "$@"; }
 
 run_scale_benchmark() {
     cd "${root:?}" || exit

@@ -69,4 +69,7 @@ void check_driver(struct task *task)
         if (!task->stopped)
             is_occupied(task, gpu->memory_bytes - MIN(not_held, gpu->memory_bytes));
     }
+    /* Pinning takes longer than the copies do. Here all GPUs do it at once, and in `pcie` they take turns. */
+    if (task_chose(task, CHECK_PCIE) && task_is_sound(task))
+        gpu_host_buffer(task);
 }

@@ -17,7 +17,8 @@ static const enum metric speed_metrics[ELEMENT_COUNT] = {
 /* Slow types get shorter sides. Many cards have a token fp64 unit, 32 or 64 times as slow as their fp32. */
 static struct shape shape_for(struct task *task, enum element element)
 {
-    uint32_t side = product_square(task, element, PRODUCT_DEPTH_LIMIT / (task_is_shared(task) ? 2 : 1)).depth;
+    uint32_t side =
+        product_square(task, element, PRODUCT_DEPTH_LIMIT / (task_is_shared(task) ? 2U : 1U)).depth;
     if (element == ELEMENT_FP32 || element == ELEMENT_FP64)
         side /= 2;
     if (element == ELEMENT_FP64 &&
@@ -44,14 +45,27 @@ static void time_products(struct task *task, const struct product *product, stru
                    2.0 * shape.rows * shape.columns * shape.depth / 1e12 / best_seconds);
 }
 
+/* The type that the GPU trains in must work. cuBLASLt may lack another for some architecture. */
+static uint32_t choose_shapes(struct task *task, struct shape shapes[static ELEMENT_COUNT])
+{
+    uint32_t count = 0;
+    uint32_t kept = 0;
+    for (enum element element = 0; element < ELEMENT_COUNT; element++) {
+        if (product_has_element(task, element))
+            shapes[count++] = shape_for(task, element);
+    }
+    product_prepare(task, shapes, count);
+    for (uint32_t i = 0; i < count; i++) {
+        if (product_is_supported(task, shapes[i]) || shapes[i].element == product_best_element(task))
+            shapes[kept++] = shapes[i];
+    }
+    return kept;
+}
+
 void check_gemm(struct task *task)
 {
     struct shape shapes[ELEMENT_COUNT];
-    uint32_t count = 0;
-    for (enum element element = 0; element < ELEMENT_COUNT; element++) {
-        shapes[count] = shape_for(task, element);
-        count += product_is_supported(task, shapes[count]) || element == product_best_element(task);
-    }
+    const uint32_t count = choose_shapes(task, shapes);
     struct product product = product_open(task, shapes, count);
     for (uint32_t round = 0; round < count * FILLING_COUNT && task_is_sound(task); round++) {
         const struct shape shape = shapes[round / FILLING_COUNT];

@@ -7,6 +7,8 @@
 
 #include <inttypes.h>
 
+_Static_assert(CHECK_MEMORY == CHECK_GEMM_LARGE + 1, "it inherits the allocations");
+
 void check_gemm_large(struct task *task)
 {
     struct shape shape = {16, 10000000, 602, ELEMENT_FP32};
@@ -36,6 +38,8 @@ void check_gemm_large(struct task *task)
     product_drill(task, &product);
     product_compare(task, &product);
     product_judge(task, &product);
+    /* The driver clears what is freed, and `memory`, which comes next, would wait 80 ms for that. */
+    task->gpu->hands_on = task_chose(task, CHECK_MEMORY);
     if (seconds > 0)
         record_measure(task->record, METRIC_GEMM_LARGE_TIME, seconds * 1e3);
 }

@@ -18,17 +18,21 @@ struct pieces {
     uint64_t bytes;
 };
 
+static void add_piece(struct pieces *pieces, CUdeviceptr address, uint64_t bytes)
+{
+    pieces->spans[pieces->count++] = (struct span){address, bytes - bytes % 16, pieces->bytes / 8};
+    pieces->bytes += bytes - bytes % 16;
+}
+
 /* Usually one piece. Where the free memory is fragmented, ever smaller ones. */
 static void take_memory(struct task *task, uint64_t wanted, struct pieces *pieces)
 {
     const uint64_t crumb = MAX(wanted / CRUMB_DIVISOR, PIECE_ALIGNMENT);
-    for (uint64_t size = wanted; size >= crumb && !task->stopped;) {
+    for (uint64_t size = wanted - MIN(pieces->bytes, wanted); size >= crumb && !task->stopped;) {
         size -= size % PIECE_ALIGNMENT;
         const CUdeviceptr address = gpu_try_allocate(task, size);
-        if (address != 0) {
-            pieces->spans[pieces->count++] = (struct span){address, size, pieces->bytes / 8};
-            pieces->bytes += size;
-        }
+        if (address != 0)
+            add_piece(pieces, address, size);
         size = address != 0 ? MIN(size, wanted - pieces->bytes) : size / 2;
     }
     if (pieces->count == 0 && !task->stopped)
@@ -61,9 +65,11 @@ void check_memory(struct task *task)
 {
     /* Taking all the memory of an integrated GPU can freeze its host. */
     const bool small = task_is_shared(task) || (task->step->gpu.flags & GPU_INTEGRATED);
-    const uint64_t free_bytes = gpu_free_bytes(task);
-    const uint64_t most_bytes = free_bytes - free_bytes / SPARE_DIVISOR;
     struct pieces pieces = {0};
+    for (uint32_t i = 0; i < task->gpu->allocation_count; i++) /* what gemm_large has handed on */
+        add_piece(&pieces, task->gpu->allocations[i].address, task->gpu->allocations[i].bytes);
+    const uint64_t free_bytes = pieces.bytes + gpu_free_bytes(task);
+    const uint64_t most_bytes = free_bytes - free_bytes / SPARE_DIVISOR;
     double best_seconds = 0;
     take_memory(task, small ? MIN(task_size(task, 256 * MIB, 32), most_bytes) : most_bytes, &pieces);
     for (uint32_t round = 0; task_repeat(task, round, 1); round++) {

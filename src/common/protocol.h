@@ -75,13 +75,12 @@ enum effort { EFFORT_LEAST, EFFORT_NORMAL, EFFORT_LONG, EFFORT_COUNT };
 enum drill { DRILL_NONE, DRILL_WRONG, DRILL_SLOW, DRILL_HANG, DRILL_CRASH, DRILL_COUNT };
 
 enum step_flag {
-    STEP_SURVEY = 1 << 0,    /* list the GPUs; the step has none of its own */
-    STEP_SHARED = 1 << 1,    /* keep to a small footprint, and do not judge occupancy */
-    STEP_REHEARSAL = 1 << 2, /* pose as a host of its own, so that NCCL accepts ranks on one GPU */
-    STEP_RESOLVE = 1 << 3,   /* look up `address`, and answer with numeric ones in the record's detail */
-    STEP_WATCH = 1 << 4, /* `health` is chosen: read the sensors under load, and look for Xids afterwards */
-    STEP_AFTERWARDS = 1 << 5, /* `health` after the load */
-    STEP_ACROSS = 1 << 6,     /* the group spans nodes */
+    STEP_SURVEY = 1 << 0,     /* list the GPUs; the step has none of its own */
+    STEP_SHARED = 1 << 1,     /* keep to a small footprint, and do not judge occupancy */
+    STEP_REHEARSAL = 1 << 2,  /* pose as a host of its own, so that NCCL accepts ranks on one GPU */
+    STEP_RESOLVE = 1 << 3,    /* look up `address`, and answer with numeric ones in the record's detail */
+    STEP_AFTERWARDS = 1 << 4, /* `health` after the load */
+    STEP_ACROSS = 1 << 5,     /* the group spans nodes */
 };
 
 /* Steps with the same serial share a communicator, and another serial means fresh workers. Rank 0 starts each
@@ -112,6 +111,7 @@ struct step {
         limit_ms; /* a local check adds no repetition after this long; `network` waits so long for a packet */
     uint32_t drill;
     uint32_t drill_percent;
+    uint64_t chosen; /* the run's checks, a bit each, so that a step can prepare for a later one */
     struct group group;
     struct gpu_info gpu;
     char address[NAME_BYTES]; /* this node's end of its link to the others, or "" */

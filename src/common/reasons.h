@@ -40,7 +40,7 @@
       "use the library that matches the kernel module; reboot after a driver upgrade") \
     X(DRIVER_TOO_OLD, "driver_too_old", SETUP, "upgrade the driver, or build with an older CUDA") \
     X(GPU_UNSUPPORTED, "gpu_unsupported", SETUP, \
-      "rebuild with CUDA_HOME and NCCL_HOME set to a toolkit that has code for this GPU") \
+      "rebuild with this GPU in --arch, or with CUDA_HOME and NCCL_HOME set to a toolkit that has it") \
     X(DEVICE_DENIED, "device_denied", SETUP, \
       "recreate the container with its GPUs, or correct the file's mode") \
     X(UVM_MISSING, "uvm_missing", SETUP, "run nvidia-modprobe -u -c 0 at boot, before containers start") \

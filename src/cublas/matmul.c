@@ -3,6 +3,7 @@
 #include "common/util.h"
 
 #include <cublasLt.h>
+#include <pthread.h>
 
 enum { PLAN_LIMIT = 128 };
 
@@ -92,32 +93,90 @@ static void choose_algorithm(struct task *task, struct plan *plan)
     cublasLtMatmulPreferenceDestroy(preference);
 }
 
-/* NULL if the task has stopped. */
-static struct plan *plan_for(struct task *task, const struct matmul *matmul)
+static struct plan *find_plan(const struct matmul *matmul)
 {
     for (struct plan *plan = plans; plan < plans + plan_count; plan++) {
         if (memcmp(&plan->matmul, matmul, sizeof *matmul) == 0)
-            return task->stopped ? NULL : plan;
+            return plan;
     }
-    if (plan_count == PLAN_LIMIT) {
-        task_stop(task, REASON_INTERNAL_ERROR, 0, "there are more than %d kinds of product", PLAN_LIMIT);
-        return NULL;
-    }
-    struct plan plan = {.matmul = *matmul};
+    return NULL;
+}
+
+static void make_plan(struct task *task, struct plan *plan)
+{
+    const struct matmul *matmul = &plan->matmul;
     const cudaDataType operand = types[matmul->element].operand;
     const cudaDataType result = types[matmul->element].result;
-    if ((library != NULL || LT(task, Create, &library)) &&
-        LT(task, MatmulDescCreate, &plan.operation, types[matmul->element].compute, result) &&
-        transpose(task, &plan, CUBLASLT_MATMUL_DESC_TRANSA, matmul->a) &&
-        transpose(task, &plan, CUBLASLT_MATMUL_DESC_TRANSB, matmul->b) &&
-        describe(task, &plan.a, operand, matmul->a, matmul->batch) &&
-        describe(task, &plan.b, operand, matmul->b, matmul->batch) &&
-        describe(task, &plan.c, result, matmul->c, matmul->batch))
-        choose_algorithm(task, &plan);
-    if (task->stopped)
-        return NULL;
-    plans[plan_count] = plan;
-    return &plans[plan_count++];
+    if (LT(task, MatmulDescCreate, &plan->operation, types[matmul->element].compute, result) &&
+        transpose(task, plan, CUBLASLT_MATMUL_DESC_TRANSA, matmul->a) &&
+        transpose(task, plan, CUBLASLT_MATMUL_DESC_TRANSB, matmul->b) &&
+        describe(task, &plan->a, operand, matmul->a, matmul->batch) &&
+        describe(task, &plan->b, operand, matmul->b, matmul->batch) &&
+        describe(task, &plan->c, result, matmul->c, matmul->batch))
+        choose_algorithm(task, plan);
+}
+
+struct helper {
+    struct plan *plan;
+    struct task task;
+    struct record record;
+    struct progress progress;
+    pthread_t thread;
+    bool started;
+};
+
+static void *help(void *argument)
+{
+    struct helper *helper = argument;
+    if (CU(&helper->task, CtxSetCurrent, helper->task.gpu->context))
+        make_plan(&helper->task, helper->plan);
+    return NULL;
+}
+
+/* The first plan is made on this thread, and so is any for which no thread can be had. */
+static void make_plans(struct task *task, struct plan *first, uint32_t count)
+{
+    struct helper helpers[MATMUL_AT_ONCE];
+    for (uint32_t i = 0; i < count; i++) {
+        struct helper *helper = &helpers[i];
+        *helper = (struct helper){first + i, .task = task_aside(task, &helper->record)};
+        helper->task.progress = &helper->progress;
+        helper->started = i > 0 && pthread_create(&helper->thread, NULL, help, helper) == 0;
+    }
+    for (struct helper *helper = helpers; helper < helpers + count; helper++) {
+        if (!helper->started) {
+            make_plan(task, helper->plan);
+            continue;
+        }
+        task_enter_start(task, "cublasLtMatmulAlgoGetHeuristic");
+        pthread_join(helper->thread, NULL);
+        if (helper->task.stopped && task_enter(task, helper->record.call))
+            task_stop(task, (enum reason)helper->record.reason, helper->record.code, "%s",
+                      helper->record.detail);
+    }
+}
+
+void matmul_prepare(struct task *task, const struct matmul *matmuls, uint32_t count)
+{
+    const uint32_t first = plan_count;
+    if (task->stopped || (library == NULL && !LT(task, Create, &library)))
+        return;
+    if (count > MIN(PLAN_LIMIT - plan_count, MATMUL_AT_ONCE)) {
+        task_stop(task, REASON_INTERNAL_ERROR, 0, "there are too many kinds of product");
+        return;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        if (find_plan(&matmuls[i]) == NULL)
+            plans[plan_count++].matmul = matmuls[i];
+    }
+    make_plans(task, plans + first, plan_count - first);
+}
+
+/* NULL if the task has stopped. */
+static struct plan *plan_for(struct task *task, const struct matmul *matmul)
+{
+    matmul_prepare(task, matmul, 1);
+    return task->stopped ? NULL : find_plan(matmul);
 }
 
 bool matmul_is_supported(struct task *task, const struct matmul *matmul)

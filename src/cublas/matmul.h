@@ -33,6 +33,11 @@ struct matmul_data {
 /* cuBLASLt's default is none, which rules out its fastest kernels. */
 uint64_t matmul_workspace_bytes(const struct task *task);
 
+/* Chooses the algorithms of up to MATMUL_AT_ONCE products side by side, which the first use of each would
+ * else do. For a new type that loads code, for 10 to 70 ms of CPU time. */
+enum { MATMUL_AT_ONCE = ELEMENT_COUNT };
+void matmul_prepare(struct task *task, const struct matmul *matmuls, uint32_t count);
+
 /* Whether cuBLASLt has an algorithm for it on this GPU. Lacking one is an error only to matmul_run. */
 bool matmul_is_supported(struct task *task, const struct matmul *matmul);
 

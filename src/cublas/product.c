@@ -54,10 +54,18 @@ static struct matmul matmul_of(struct shape shape)
                            {shape.rows, shape.columns, shape.rows, 0, false}};
 }
 
+void product_prepare(struct task *task, const struct shape *shapes, uint32_t count)
+{
+    struct matmul matmuls[ELEMENT_COUNT];
+    for (uint32_t i = 0; i < count; i++)
+        matmuls[i] = matmul_of(shapes[i]);
+    matmul_prepare(task, matmuls, count);
+}
+
 bool product_is_supported(struct task *task, struct shape shape)
 {
     const struct matmul matmul = matmul_of(shape);
-    return product_has_element(task, shape.element) && matmul_is_supported(task, &matmul);
+    return matmul_is_supported(task, &matmul);
 }
 
 static uint64_t operand_bytes(struct shape shape, uint32_t vectors)

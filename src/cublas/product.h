@@ -35,6 +35,7 @@ enum element product_best_element(const struct task *task);
 /* A square product with this side, or on a small GPU a shorter one. */
 struct shape product_square(const struct task *task, enum element element, uint32_t side);
 
+void product_prepare(struct task *task, const struct shape *shapes, uint32_t count);
 bool product_is_supported(struct task *task, struct shape shape);
 
 /* The GPU memory that product_open takes for this shape. */

@@ -23,6 +23,8 @@ static void start(struct run *run, const struct job *job, const uint8_t *group_i
         .limit_ms = job->limit_ms,
         .group = {job->serial, job->size, job->position, job->message_bytes, .rail = job->rail},
     };
+    for (enum check check = 0; check < CHECK_COUNT; check++)
+        step.chosen |= (uint64_t)options_choose(&run->options, check) << check;
     TEXT_SET(step.address, "%s", run->node.address);
     if (group_id != NULL)
         memcpy(step.group.id, group_id, GROUP_ID_BYTES);
@@ -35,7 +37,7 @@ static void start(struct run *run, const struct job *job, const uint8_t *group_i
             too_early ? NULL : node_drill(&run->node, rank, (enum check)job->check);
         step.gpu = *node_gpu(&run->node, rank);
         step.flags |= node_is_shared(&run->node, rank) ? STEP_SHARED : 0;
-        step.flags |= options_choose(&run->options, CHECK_HEALTH) ? STEP_WATCH : 0;
+
         step.drill = drill != NULL ? drill->kind : DRILL_NONE;
         step.drill_percent = drill != NULL ? drill->percent : 0;
     }

@@ -23,14 +23,19 @@ struct sighting watch_look(pid_t pid, uint64_t beats)
     struct sighting seen = {.at_ms = clock_ms(), .beats = beats};
     char path[64];
     char text[512];
-    /* The main thread makes every call. The helper threads of a hung library often stay busy. */
+    /* The main thread makes every call, or waits for it. The helper threads of a hung library often stay
+     * busy. */
     TEXT_SET(path, "/proc/%d/task/%d/stat", pid, pid);
     const char *name_end = text_read_file(path, text, sizeof text) ? strrchr(text, ')') : NULL;
     if (name_end != NULL && name_end[1] == ' ') {
         seen.stopped = name_end[2] == 'T' || name_end[2] == 't';
         seen.minor_faults = nth_number(name_end + 1, 7);
-        seen.major_faults = nth_number(name_end + 1, 9);
     }
+    /* But any thread that pages code in from a slow disk is getting somewhere. */
+    TEXT_SET(path, "/proc/%d/stat", pid);
+    name_end = text_read_file(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    if (name_end != NULL && name_end[1] == ' ')
+        seen.major_faults = nth_number(name_end + 1, 9);
     TEXT_SET(path, "/proc/%d/schedstat", pid);
     if (text_read_file(path, text, sizeof text) && text[0] != '\0')
         seen.queued_ms = nth_number(text, 1) / 1000000;

@@ -23,7 +23,6 @@ bool gpu_open(struct task *task)
     struct gpu *gpu = task->gpu;
     const struct gpu_info *info = &task->step->gpu;
 
-    CUcontext context;
     CUmodule module;
     if (gpu->open)
         return true;
@@ -37,8 +36,8 @@ bool gpu_open(struct task *task)
     host_move_near(info->pci);
     /* NCCL and cuBLASLt use the primary context, so we must. */
     if (!driver_load(task) || !driver_find(task, info->uuid, &gpu->device) ||
-        !CU_START(task, DevicePrimaryCtxRetain, &context, gpu->device) || !CU(task, CtxSetCurrent, context) ||
-        !CU_START(task, ModuleLoadData, &module, kernels_image))
+        !CU_START(task, DevicePrimaryCtxRetain, &gpu->context, gpu->device) ||
+        !CU(task, CtxSetCurrent, gpu->context) || !CU_START(task, ModuleLoadData, &module, kernels_image))
         return false;
     /* This also loads each kernel now. Loading one lazily can deadlock against a running NCCL kernel. */
     for (uint32_t i = 0; i < KERNEL_COUNT; i++)
@@ -74,7 +73,8 @@ CUdeviceptr gpu_try_allocate(struct task *task, uint64_t bytes)
     const CUresult result = cu.MemAlloc(&address, bytes);
     if (result == CUDA_ERROR_OUT_OF_MEMORY || !driver_check(task, result))
         return 0;
-    gpu->allocations[gpu->allocation_count++] = address;
+    gpu->allocations[gpu->allocation_count].address = address;
+    gpu->allocations[gpu->allocation_count++].bytes = bytes;
     return address;
 }
 
@@ -92,8 +92,23 @@ void gpu_release(struct task *task)
     /* A worker whose step has failed outright is ended, which frees everything. */
     const bool skipped = task->record->reason == REASON_SKIPPED;
     task->stopped &= !skipped;
-    for (struct gpu *gpu = task->gpu; gpu->allocation_count > 0; gpu->allocation_count--)
-        (void)CU(task, MemFree, gpu->allocations[gpu->allocation_count - 1]);
+    for (struct gpu *gpu = task->gpu; gpu->allocation_count > 0 && !gpu->hands_on; gpu->allocation_count--)
+        (void)CU(task, MemFree, gpu->allocations[gpu->allocation_count - 1].address);
+    task->gpu->hands_on = false;
+}
+
+uint64_t gpu_host_buffer_bytes(const struct task *task)
+{
+    return task_size(task, 32 * MIB, 64);
+}
+
+void *gpu_host_buffer(struct task *task)
+{
+    struct gpu *gpu = task->gpu;
+    return gpu->host_buffer != NULL ||
+                   CU(task, MemHostAlloc, &gpu->host_buffer, gpu_host_buffer_bytes(task), 0)
+               ? gpu->host_buffer
+               : NULL;
 }
 
 void gpu_poison(struct task *task, CUdeviceptr address, uint64_t bytes)

@@ -16,6 +16,7 @@ enum { BLOCK_THREADS = 256, ALLOCATION_LIMIT = 128 };
 struct gpu {
     bool open;
     CUdevice device;
+    CUcontext context;
     CUstream stream;
     CUstream side_stream; /* only for work that must run beside the first */
     CUevent started;
@@ -24,8 +25,13 @@ struct gpu {
 
     CUdeviceptr tally;
     uint64_t tally_blocks; /* launched since the tally was last read */
-    CUdeviceptr allocations[ALLOCATION_LIMIT];
+    struct {
+        CUdeviceptr address;
+        uint64_t bytes;
+    } allocations[ALLOCATION_LIMIT];
     uint32_t allocation_count;
+    bool hands_on; /* the next step inherits them */
+    void *host_buffer;
 };
 
 /* Opens the step's GPU, once. */
@@ -40,6 +46,10 @@ uint64_t gpu_overhead_bytes(const struct task *task);
 CUdeviceptr gpu_allocate(struct task *task, uint64_t bytes);
 CUdeviceptr gpu_try_allocate(struct task *task, uint64_t bytes);
 void gpu_release(struct task *task);
+
+/* Pinned memory that lasts as long as the worker, or NULL. */
+void *gpu_host_buffer(struct task *task);
+uint64_t gpu_host_buffer_bytes(const struct task *task);
 
 /* Fills an output with a value that no check expects, so that work which never ran cannot pass. */
 void gpu_poison(struct task *task, CUdeviceptr address, uint64_t bytes);

@@ -40,7 +40,7 @@ static void run_check(struct task *task)
     /* The driver check looks at the GPU before it opens it, and two others need no context. */
     const bool on_gpu =
         step->check != CHECK_DRIVER && step->check != CHECK_HEALTH && step->check != CHECK_NETWORK;
-    if (on_gpu && (step->flags & STEP_WATCH))
+    if (on_gpu && task_chose(task, CHECK_HEALTH))
         sensors_watch(task);
     const bool on_nccl = on_gpu && step->group.serial != 0;
     if ((on_gpu && !gpu_open(task)) || (on_nccl && !comm_join(task)))

@@ -42,7 +42,7 @@ nvmlDevice_t sensors_watch(struct task *task)
 
 static bool is_sampling(const struct task *task)
 {
-    return (task->step->flags & STEP_WATCH) && watched.device != NULL;
+    return task_chose(task, CHECK_HEALTH) && watched.device != NULL;
 }
 
 void sensors_sample_link(struct task *task)

@@ -104,6 +104,11 @@ bool task_is_shared(const struct task *task)
     return (task->step->flags & STEP_SHARED) != 0;
 }
 
+bool task_chose(const struct task *task, enum check check)
+{
+    return task->step->chosen >> check & 1;
+}
+
 uint64_t task_size(const struct task *task, uint64_t usual, uint64_t divisor)
 {
     uint64_t size = usual;

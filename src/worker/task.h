@@ -46,6 +46,7 @@ bool task_is_sound(const struct task *task);
 bool task_drills(const struct task *task, uint32_t place, uint32_t places);
 
 bool task_is_shared(const struct task *task);
+bool task_chose(const struct task *task, enum check check);
 
 /* A buffer size: `usual`, or on a small GPU the largest power of two within 1/`divisor` of its memory. */
 uint64_t task_size(const struct task *task, uint64_t usual, uint64_t divisor);

@@ -1,4 +1,4 @@
-"""The benchmark of node 0: its time and memory as the number of nodes grows."""
+"""The benchmark in the simulator: time and memory as the numbers of nodes and GPUs grow."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import time
 
-from harness import ROOT, SIM, wait_until
+from harness import ROOT, SIM, run, wait_until
 
 from cluster import Cluster
 
@@ -47,3 +47,21 @@ def test_node_0_grows_no_faster_than_the_cluster(capsys, tmp_path):
         last <= noise * growth * first
         for first, last in zip(figures[SIZES[0]], figures[SIZES[-1]], strict=True)
     )
+
+
+def test_more_gpus_add_little_time(capsys):
+    """The slow calls sleep as long as an H100's took, so any that were made in turn would show."""
+    pauses = {"cuInit": 100, "cuDevicePrimaryCtxRetain": 110, "cuMemHostAlloc": 18, "ncclCommInitRank": 400}
+    env = {"SIM_MEMORY_MIB": 2, "SIM_FAULTS": " ".join(f"pause:{call}={ms}" for call, ms in pauses.items())}
+    figures = {}
+    for gpus in (1, 2, 4, 8, 16):
+        began = resource.getrusage(resource.RUSAGE_CHILDREN)
+        wall = [run(SIM, env=env | {"SIM_GPUS": gpus}).expect("pass").seconds for _ in range(5)]
+        ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+        figures[gpus] = statistics.median(wall), (sum(ended[:2]) - sum(began[:2])) / 5
+    with capsys.disabled():
+        print("\n GPUs  wall s   CPU s   (median and mean of 5)")
+        for gpus, (wall, cpu) in figures.items():
+            print(f"{gpus:5} {wall:7.3f} {cpu:7.3f}")
+    # The CPUs do the simulated GPUs' work, which real ones do side by side.
+    assert figures[16][0] - figures[2][0] <= 1.25 * (figures[16][1] - figures[2][1]) / min(os.cpu_count(), 2)

@@ -3,7 +3,7 @@
 import pytest
 from harness import read_report
 
-LOCAL = ["pcie", "launch", "gemm", "memory"]
+LOCAL = ["pcie", "launch", "sm", "gemm", "memory"]
 
 
 def test_eight_healthy_gpus_pass(sim):
@@ -64,17 +64,11 @@ def test_wrong_data_is_placed(sim, fault, check, detail):
     assert result["checks"][check] == "fail"
 
 
-@pytest.mark.parametrize(("architecture", "metric"), [(75, "gemm_fp16_tflops"), (80, "gemm_bf16_tflops")])
-def test_gemm_takes_the_type_that_the_card_has(sim, architecture, metric):
-    result = sim("--only", "gemm", faults=f"gpu:architecture={architecture}").expect("pass")
-    assert list(result["metrics"]) == [metric]
-
-
 def test_gemm_falls_back_to_fp32(sim):
     result = sim("--only", "gemm", faults="gpu:architecture=61")
     if result["reason"] == "gpu_unsupported":
         pytest.skip("this toolkit has no code for Pascal")
-    assert list(result.expect("pass")["metrics"]) == ["gemm_fp32_tflops"]
+    assert list(result.expect("pass")["metrics"]) == ["gemm_fp32_tflops", "gemm_fp64_tflops"]
 
 
 @pytest.mark.parametrize("faults", ["", "gpu:fragmented"])

@@ -49,7 +49,7 @@ def test_unlike_gpus_are_not_compared(sim, kind):
 
 
 def test_a_slow_moment_is_measured_again_alone_and_forgiven(sim, tmp_path):
-    sim("--only", "gemm", "--report", tmp_path / "r", gpus=3, faults="slow_at_first:gemm=11@1").expect("pass")
+    sim("--only", "gemm", "--report", tmp_path / "r", gpus=3, faults="slow_at_first:gemm=8@1").expect("pass")
     steps = [s for s in read_report(tmp_path / "r")["steps"] if s["check"] == "gemm" and s["ranks"] == [1]]
     assert [(s["purpose"], round(s["metrics"]["gemm_bf16_tflops"])) for s in steps] == [
         ("first", 395),

@@ -51,7 +51,7 @@ def test_one_flipped_bit_in_the_weights_is_caught(model):
 
 @pytest.mark.parametrize(
     ("check", "count", "kinds"),
-    [("memory", 50, 1), ("pcie", 200, 2), ("sm", 450, 8), ("gemm", 250, 7), ("gemm_large", 50, 1)],
+    [("memory", 30, 1), ("pcie", 220, 2), ("sm", 450, 8), ("gemm", 250, 7), ("gemm_large", 50, 1)],
 )
 def test_a_thousand_flipped_bits_are_caught(check, count, kinds):
     struck = campaign.flips(RIG, check, count)

@@ -123,12 +123,18 @@ def test_the_stub_first_on_the_path(tmp_path):
     )
 
 
-def test_the_driver_off_the_path():
-    folder = loaded_path("libcuda.so.1").parent
-    if not str(folder).startswith("/usr/local/nvidia"):
-        pytest.skip("the loader always looks where this driver lies")
-    prefix = privately("mount --bind /dev/null /etc/ld.so.cache")
-    selftest(prefix=prefix, env={"LD_LIBRARY_PATH": ""}).expect("setup", "driver_off_path", str(folder))
+def test_the_driver_off_the_path(tmp_path):
+    """The loader loses its cache, and sees its own folder without the driver."""
+    script = """
+        mkdir "$1/real" "$1/view"; mount --bind "$2" "$1/real"; ln -s "$1/real"/* "$1/view"
+        rm -f "$1"/view/libcuda.so*
+        mount -t tmpfs none /run; mkdir -p /run/opengl-driver/lib
+        cp "$3" /run/opengl-driver/lib/libcuda.so.1
+        mount --bind /dev/null /etc/ld.so.cache; mount --bind "$1/view" "$2"
+    """.strip()
+    prefix = privately(script, tmp_path, loaded_path("libm.so.6").parent, loaded_path("libcuda.so.1"))
+    result = selftest(prefix=prefix, env={"LD_LIBRARY_PATH": ""}).expect("setup", "driver_off_path")
+    assert re.search(r"lies in /(usr/local/nvidia|run/opengl-driver)/lib", result["detail"])
 
 
 def test_an_unprivileged_user(public):

@@ -128,6 +128,8 @@ ncclResult_t ncclAllReduce(const void *send, void *receive, size_t count, ncclDa
             add_up(all, count, type, size);
         fabric_carry_on(comm, star_scatter(&comm->star, all, 0, bytes, receive));
     }
+    if (sim_fault("corrupt", "sums")) /* only in what this rank is given */
+        ((char *)receive)[2] ^= 1;
     free(all);
     return ncclSuccess;
 }

@@ -1,0 +1,66 @@
+"""--arch and --slim."""
+
+import subprocess
+
+import pytest
+from harness import ROOT, SHIPPED, SIM, build_variant, read_report, run
+from staging import FAKE_DRIVER
+
+from cluster import Cluster, finish
+
+SLIM = ROOT / "build/sim-slim/selftest-sim"
+NEED_CUBLAS = {"gemm", "gemm_large", "mini_gpt", "resnet", "megatron_gpt"}
+
+
+def test_a_slim_file_skips_what_needs_cublas_and_runs_the_rest(tmp_path):
+    result = run(SLIM, "--report", tmp_path / "r", env={"SIM_GPUS": 2}).expect("pass")
+    assert {
+        check for check, why in read_report(tmp_path / "r")["skipped"].items() if "slim" in why
+    } == NEED_CUBLAS
+    assert result["checks"]["overlap"] == "pass" and result["metrics"]["sm_tensor_tflops"] == pytest.approx(
+        600
+    )
+    run(SLIM, "--only", "gemm").expect("incomplete", "not_tested", "slim")
+    run(SLIM, "--min", "gemm_bf16_tflops=1").expect("incomplete", "not_tested", "slim")
+
+
+def test_a_slim_file_burns():
+    burn = ["--only", "driver", "--burn", 2]
+    assert run(SLIM, *burn).expect("pass")["metrics"]["burn_tflops"] == pytest.approx(600)
+    run(SLIM, *burn, env={"SIM_FAULTS": "sm:tensor=20"}).expect("fault", "wrong_result", "multiprocessor 20")
+    run(SLIM, *burn, "--inject", "burn").expect("fault", "wrong_result", "s of burning")
+
+
+def test_slim_and_full_files_do_not_mix():
+    cluster = Cluster(SIM, 2, "--budget", 10)
+    full = cluster.start(0)
+    cluster.program = SLIM
+    for result in finish([full, cluster.start(1)]):
+        result.expect("setup", "cluster_mismatch", "cuBLASLt none")
+
+
+def test_the_real_slim_file_for_one_architecture():
+    full_size = SHIPPED.stat().st_size
+    slim = build_variant(90, slim=True)
+    version = subprocess.check_output([slim, "--version"], text=True)
+    assert "architectures sm_90\n" in version and "cuBLASLt none" in version
+    assert slim.stat().st_size < full_size / 10 and SHIPPED.stat().st_size == full_size
+    result = run(slim, env=FAKE_DRIVER | {"SIM_FAULTS": "gpu:architecture=80"})
+    assert "--arch" in result.expect("setup", "gpu_unsupported", "architecture 80")["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["--arch"], "needs a list"),
+        (["--arch", "h100"], "'h100'"),
+        (["--arch", "$(true)"], "'$(true)'"),
+        (["--arch=SM_90a, 3.5"], "35 is not among"),
+        (["--slim", "--arch", "60"], "60 is not among"),
+        (["--slim", "test"], "not 'test'"),
+        (["build", "90"], "'90'"),
+    ],
+)
+def test_bad_build_options(arguments, named):
+    done = subprocess.run([ROOT / "build.sh", *arguments], capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and named in done.stderr
