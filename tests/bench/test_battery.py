@@ -127,15 +127,13 @@ def test_host_memory():
         samples.append(
             [
                 status_mb(running.process.pid, "VmHWM"),
-                *(status_mb(worker, f"Rss{kind}") for kind in ("Anon", "Shmem", "File")),
+                *(status_mb(worker, f"Rss{kind}") for kind in ("Anon", "Shmem")),
             ]
         )
         time.sleep(0.002)
     running.finish().expect("pass")
-    supervisor, private, shared, file = map(max, zip(*samples, strict=True))
-    print(
-        f"  peak MB: supervisor {supervisor:.1f}; worker {private:.0f} private, {shared:.0f} shared, {file:.0f} of files"
-    )
+    supervisor, private, shared = map(max, zip(*samples, strict=True))
+    print(f"  peak MB: supervisor {supervisor:.1f}; worker {private:.0f} private, {shared:.0f} shared")
     assert 0 < supervisor <= 8 and 0 < private <= 700
 
 
@@ -158,9 +156,7 @@ def test_a_first_boot():
     if cached_mb() > 10:
         pytest.skip("this file system keeps the file in memory")
     result = run(SHIPPED).expect("pass")
-    print(
-        f"  out of the page cache: {result.seconds:.2f} s, {cached_mb():.0f} of {SHIPPED.stat().st_size / 1e6:.0f} MB read"
-    )
+    print(f"  out of the page cache: {result.seconds:.2f} s, {cached_mb():.0f} MB read")
 
 
 def test_200_healthy_runs_raise_no_alarm(warm):

@@ -78,6 +78,17 @@ def test_the_manual_covers_the_tables():
     assert len(options) >= 18 and options <= documented("options.md")
     names = set(re.findall(r"^([a-z0-9_]+) ", printed("--list"), re.M))
     assert {"gemm", "memory_gbps"} <= names <= documented("checks.md")
-    table = re.findall(r'X\(\w+, "(\w+)", ([A-Z]+),\s*\\?\s*"\w', (ROOT / "src/common/reasons.h").read_text())
-    rows = re.findall(r"^\| `(\w+)` \| (\w+)", (ROOT / "docs/reasons.md").read_text(), re.M)
-    assert len(table) > 25 and sorted(rows) == sorted((name, status.lower()) for name, status in table)
+    readings = re.findall(r"X\([A-Z_]+, ([a-z_]+)\)", (ROOT / "src/common/readings.h").read_text())
+    assert len(readings) > 25 and set(readings) <= documented("health.md")
+
+
+def test_every_reason_has_its_entry_and_its_remedy():
+    source = (ROOT / "src/common/reasons.h").read_text().replace("\\\n", "")
+    table = re.findall(r'X\(\w+, "(\w+)", ([A-Z]+),\s*"([^"]+)"\)', source)
+    entries = [
+        (name, section.split()[0], remedy.lower())
+        for section in (ROOT / "docs/troubleshooting.md").read_text().split("\n## ")
+        for name, remedy in re.findall(r"^\| `(\w+)` \| .{8,} \| .{4,} \| (.+)\. \|$", section, re.M)
+    ]
+    assert len(table) > 60
+    assert sorted(entries) == sorted((name, status.lower(), remedy.lower()) for name, status, remedy in table)
