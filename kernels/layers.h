@@ -58,5 +58,6 @@ struct adamw_args {
 struct digest_args {
     uint64_t words;
     uint64_t digest;
+    uint64_t tally;
     uint32_t count;
 };

@@ -40,4 +40,5 @@ KERNEL(digest, digest_args)
     FOR_ITEMS (i, args.count)
         sum += scramble(uint64_t{i} << 32 | at<uint32_t>(args.words)[i]);
     increment(at<uint64_t>(args.digest), sum);
+    tally_block(args.tally);
 }

@@ -50,6 +50,7 @@ static uint32_t choose_shapes(struct task *task, struct shape shapes[static ELEM
 {
     uint32_t count = 0;
     uint32_t kept = 0;
+    char lacking[48] = "";
     for (enum element element = 0; element < ELEMENT_COUNT; element++) {
         if (product_has_element(task, element))
             shapes[count++] = shape_for(task, element);
@@ -58,7 +59,12 @@ static uint32_t choose_shapes(struct task *task, struct shape shapes[static ELEM
     for (uint32_t i = 0; i < count; i++) {
         if (product_is_supported(task, shapes[i]) || shapes[i].element == product_best_element(task))
             shapes[kept++] = shapes[i];
+        else
+            TEXT_ADD(lacking, " %s", product_element_name(shapes[i].element));
     }
+    if (lacking[0] != '\0' && !task->stopped)
+        record_warn(task->record, REASON_NOT_TESTED, "this cuBLASLt has no algorithm for this GPU in:%s",
+                    lacking);
     return kept;
 }
 

@@ -25,10 +25,6 @@ void check_gemm_large(struct task *task)
                   free_bytes / MIB);
         return;
     }
-    if (!product_is_supported(task, shape)) {
-        task_skip(task, "this cuBLASLt has no algorithm of that size for this GPU");
-        return;
-    }
     struct product product = product_open(task, &shape, 1);
     double seconds = 0;
     product_fill(task, &product, shape, FILLING_DENSE);
@@ -39,7 +35,7 @@ void check_gemm_large(struct task *task)
     product_compare(task, &product);
     product_judge(task, &product);
     /* The driver clears what is freed, and `memory`, which comes next, would wait 80 ms for that. */
-    task->gpu->hands_on = task_chose(task, CHECK_MEMORY);
+    task->gpu->hands_on = task_chose(task, CHECK_MEMORY) && !task->stopped;
     if (seconds > 0)
         record_measure(task->record, METRIC_GEMM_LARGE_TIME, seconds * 1e3);
 }

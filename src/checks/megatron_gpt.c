@@ -1,6 +1,6 @@
 /* Trains the transformer in halves on pairs of ranks, by tensors within a node and by stages across nodes,
  * and holds each half to the whole model that its own GPU has trained. Catches faults of computing and
- * talking by turns. Misses errors as small as rounding. */
+ * talking by turns. Misses steady errors as small as rounding. */
 #include "checks/checks.h"
 #include "common/util.h"
 #include "model/training.h"
@@ -70,14 +70,19 @@ static double train_with(struct task *task, uint32_t partner, const struct refer
                    .partner = partner}};
     training_open(task, &trainer, model_gpt);
     float *gradients = training_allocate(task, trainer.placed.model.floats[REGION_WEIGHTS], sizeof(float));
-    for (uint32_t run = 0; task_repeat(task, run, 1); run++) {
-        const struct trained trained =
-            training_run(task, &trainer, (struct course){.timed = true, .gradients = gradients});
-        if (!task_is_sound(task) || gradients == NULL || reference->gradients == NULL)
-            continue;
-        compare(task, &trainer.placed.model, &trained, gradients, reference);
-        task->record->flags |= record_failed(task->record) ? RECORD_COLLECTIVE : 0;
+    const struct trained first = training_run(task, &trainer, (struct course){.gradients = gradients});
+    const bool was_sound = task_is_sound(task);
+    if (was_sound && gradients != NULL && reference->gradients != NULL)
+        compare(task, &trainer.placed.model, &first, gradients, reference);
+    /* That allows for rounding and looks at one step's gradients. A rerun must repeat every bit of all. */
+    for (uint32_t rerun = 0; task_repeat(task, rerun, 1); rerun++) {
+        if (training_run(task, &trainer, (struct course){.timed = true}).digest != first.digest &&
+            !task->stopped)
+            record_fail(task->record, REASON_WRONG_RESULT,
+                        "two runs of the split model on the same data gave other weights");
     }
+    if (was_sound && task->record->reason == REASON_WRONG_RESULT)
+        task->record->flags |= RECORD_COLLECTIVE;
     free(gradients);
     return trainer.best_seconds;
 }

@@ -27,6 +27,15 @@ void record_warn(struct record *record, enum reason reason, const char *format, 
     va_end(arguments);
 }
 
+void record_explain(struct record *record, const struct record *cause)
+{
+    struct record explained = {cause->reason, .code = record->code};
+    TEXT_SET(explained.call, "%s", record->call);
+    TEXT_SET(explained.detail, "%s%s%s", cause->detail, record_failed(record) ? "; " : "",
+             record_failed(record) ? record->detail : "");
+    *record = explained;
+}
+
 bool record_failed(const struct record *record)
 {
     return record->reason >= REASON_FIRST_FINDING && !(record->flags & RECORD_ADVISORY);

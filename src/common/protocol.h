@@ -61,11 +61,13 @@ struct survey {
     char rdma_down[160];    /* the RDMA ports that are not active */
     char denied[160];       /* a GPU's device file that may not be opened, and why */
     char nvml_trouble[160]; /* why NVML cannot be used, or "" */
-    char lost[64];          /* nvidia-smi's numbers of lost GPUs that CUDA does not show */
+    char lost[160];         /* the lost GPUs among those that CUDA does not show, and the evidence */
+    uint32_t lost_to_nvml;  /* how many of them NVML counts, which makes them ours */
+    uint32_t unused;
     uint32_t rdma_active;
     uint32_t uvm_created; /* by our own cuInit */
     uint32_t shm_mib;     /* the size of /dev/shm, or 0 if unknown */
-    uint32_t hides_gpus;  /* CUDA_VISIBLE_DEVICES is set */
+    uint32_t listed_gpus; /* in CUDA_VISIBLE_DEVICES, or 0 */
     uint32_t cuda;
     uint32_t gpu_count;
     struct gpu_info gpus[RANK_LIMIT];
@@ -147,6 +149,9 @@ PRINTF_LIKE(3, 4) bool record_fail(struct record *record, enum reason reason, co
 
 /* Adds a warning to a record that holds nothing yet. A failure replaces it. */
 PRINTF_LIKE(3, 4) void record_warn(struct record *record, enum reason reason, const char *format, ...);
+
+/* Gives the record the reason of `cause`, and keeps what it had seen as the rest of the detail. */
+void record_explain(struct record *record, const struct record *cause);
 
 bool record_failed(const struct record *record);
 

@@ -35,6 +35,8 @@
     X(SLOWDOWNS, slowdowns) \
     X(THROTTLED_CLOCK, throttled_clock_mhz) \
     X(THROTTLED_TEMPERATURE, throttled_temperature_c) \
+    X(NVML_ERROR, nvml_error) \
+    X(NEW_XID, new_xid) \
     X(LOGGED_XIDS, logged_xids) \
     X(LAST_XID, last_xid) \
     X(LAST_XID_RECORD, last_xid_record) \

@@ -39,6 +39,10 @@ static cublasLtHandle_t library;
 
 static bool check_status(struct task *task, cublasStatus_t status)
 {
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED && task->step->check == CHECK_GEMM_LARGE) {
+        task_skip(task, "this cuBLASLt has no algorithm of that size for this GPU");
+        return false;
+    }
     return status == CUBLAS_STATUS_SUCCESS ||
            task_stop(task,
                      status == CUBLAS_STATUS_ALLOC_FAILED ? REASON_GPU_OUT_OF_MEMORY : REASON_CUBLAS_ERROR,

@@ -24,6 +24,11 @@ static const struct element_info {
     [ELEMENT_FP64] = {"fp64", 8, 0, 15, 15, 53, 1},
 };
 
+const char *product_element_name(enum element element)
+{
+    return elements[element].name;
+}
+
 bool product_has_element(const struct task *task, enum element element)
 {
     return task->step->gpu.architecture >= elements[element].architecture;

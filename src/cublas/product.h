@@ -27,6 +27,7 @@ struct product {
     CUdeviceptr workspace;
 };
 
+const char *product_element_name(enum element element);
 bool product_has_element(const struct task *task, enum element element);
 
 /* The 16-bit type that this GPU trains in, or fp32. */

@@ -10,6 +10,7 @@
 struct claim {
     uint64_t kind;
     uint64_t digest;
+    uint64_t seal; /* shows that it has arrived as it was sent */
 };
 
 static void agree_with_reruns(struct task *task, struct trainer *trainer, enum metric step_time)
@@ -36,15 +37,23 @@ static uint64_t kind_of(const struct gpu_info *gpu)
     return kind;
 }
 
+static void fail_together(struct task *task, const char *what)
+{
+    if (!task->stopped && record_fail(task->record, REASON_WRONG_RESULT, "%s", what))
+        task->record->flags |= RECORD_COLLECTIVE;
+}
+
 struct poll {
     uint32_t alike;   /* this rank among them */
     uint32_t backers; /* of `leader` */
     uint64_t leader;
-    bool intact; /* our own claim came back as it was sent */
+    bool intact;
 };
 
-static struct poll take_poll(struct task *task, struct claim own)
+static struct poll take_poll(struct task *task, uint64_t digest)
 {
+    const uint64_t kind = kind_of(&task->step->gpu);
+    const struct claim own = {kind, digest, scramble(kind + scramble(digest))};
     const struct group *group = &task->step->group;
     const CUdeviceptr all = gpu_allocate(task, group->size * sizeof own);
     const CUdeviceptr sent = gpu_allocate(task, sizeof own);
@@ -57,32 +66,29 @@ static struct poll take_poll(struct task *task, struct claim own)
         COLLECTIVE(task, AllGather, gpu_pointer(sent), gpu_pointer(all), sizeof own, ncclUint8, comm.nccl,
                    task->gpu->stream) &&
         gpu_read(task, claims, all, group->size * sizeof own)) {
+        poll.intact = true;
         for (uint32_t rank = 0; rank < group->size; rank++) {
+            poll.intact &= claims[rank].seal == scramble(claims[rank].kind + scramble(claims[rank].digest));
             if (claims[rank].kind == own.kind)
                 digests[poll.alike++] = claims[rank].digest;
         }
         poll.leader = verify_majority(digests, poll.alike);
         for (uint32_t i = 0; i < poll.alike; i++)
             poll.backers += digests[i] == poll.leader;
-        poll.intact = memcmp(&claims[group->rank], &own, sizeof own) == 0;
     }
+    if (!poll.intact)
+        fail_together(task, "the ranks' digests were corrupted on their way");
     free(claims);
     free(digests);
     return poll;
-}
-
-static void fail_together(struct task *task, const char *what)
-{
-    if (!task->stopped && record_fail(task->record, REASON_WRONG_RESULT, "%s", what))
-        task->record->flags |= RECORD_COLLECTIVE;
 }
 
 /* Returns whether all like GPUs agree. */
 static bool agree_with_like_gpus(struct task *task, struct trainer *trainer)
 {
     const struct trained own = training_run(task, trainer, (struct course){0});
-    const struct poll poll = take_poll(task, (struct claim){kind_of(&task->step->gpu), own.digest});
-    if (!poll.intact || 2 * poll.backers <= poll.alike)
+    const struct poll poll = take_poll(task, own.digest);
+    if (2 * poll.backers <= poll.alike)
         fail_together(task, "like GPUs gave other weights from the same data, with no majority");
     else if (own.digest != poll.leader)
         record_fail(task->record, REASON_WRONG_RESULT,
@@ -97,10 +103,10 @@ static void agree_in_parallel(struct task *task, struct trainer *trainer, bool j
     const struct trained own =
         training_run(task, trainer, (struct course){task->step->group.rank + 1, .parallel = true});
     /* All are given the same sums, but another kind of GPU may round the update in its own way. */
-    const struct poll poll = take_poll(task, (struct claim){kind_of(&task->step->gpu), own.digest});
+    const struct poll poll = take_poll(task, own.digest);
     if (!judged)
         return;
-    if (!poll.intact || poll.backers != poll.alike)
+    if (poll.backers != poll.alike)
         fail_together(task, "the ranks of a data-parallel run ended with other weights");
     training_judge(task, &own, RECORD_COLLECTIVE);
 }

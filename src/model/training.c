@@ -2,6 +2,7 @@
 
 #include "common/util.h"
 #include "worker/comm.h"
+#include "worker/verify.h"
 
 #include <assert.h>
 #include <math.h>
@@ -116,6 +117,18 @@ static void start_step(struct task *task, const struct trainer *trainer, uint32_
                                     trainer->moments, count, step + 1, 1 / (float)ranks});
 }
 
+/* Every step counts, and its gradients too, since an update can round a wrong bit away. */
+static void add_to_digest(struct task *task, const struct trainer *trainer)
+{
+    const uint32_t count = trainer->placed.model.floats[REGION_WEIGHTS];
+    const CUdeviceptr buffers[] = {trainer->placed.values[REGION_WEIGHTS],
+                                   trainer->placed.gradients[REGION_WEIGHTS]};
+    for (uint32_t i = 0; i < COUNT_OF(buffers); i++)
+        task->gpu->tally_blocks +=
+            gpu_launch(task, KERNEL_DIGEST, count / WORDS_PER_DIGEST_THREAD,
+                       &(struct digest_args){buffers[i], trainer->digest, task->gpu->tally, count});
+}
+
 static double read_loss(struct task *task, const struct placed_model *placed)
 {
     const struct tensor losses = placed->model.losses;
@@ -134,8 +147,6 @@ struct trained training_run(struct task *task, struct trainer *trainer, struct c
 {
     const struct placed_model *placed = &trainer->placed;
     const uint32_t ranks = course.parallel ? task->step->group.size : 1;
-    const struct digest_args digest = {placed->values[REGION_WEIGHTS], trainer->digest,
-                                       placed->model.floats[REGION_WEIGHTS]};
     struct trained trained = {0};
     double launching_seconds = 0;
     training_reset(task, trainer, course.data);
@@ -152,13 +163,13 @@ struct trained training_run(struct task *task, struct trainer *trainer, struct c
         if (timed)
             gpu_timer_stop(task, &trainer->best_seconds);
         if (course.drilled && task_drills(task, step, TRAINING_STEPS))
-            gpu_drill_flip(task, digest.words, weight_bytes(trainer));
-        /* Every step's weights count, since a later update can round a flipped bit away. */
-        gpu_launch(task, KERNEL_DIGEST, digest.count / WORDS_PER_DIGEST_THREAD, &digest);
+            gpu_drill_flip(task, placed->values[REGION_WEIGHTS], weight_bytes(trainer));
+        add_to_digest(task, trainer);
         trained.losses[step] = read_loss(task, placed) / ranks;
         if (step == 0 && course.gradients != NULL)
             gpu_read(task, course.gradients, placed->gradients[REGION_WEIGHTS], weight_bytes(trainer));
     }
+    verify_found_wrong(task, &(struct tally){0}); /* fails if the digest was not made */
     gpu_read(task, &trained.digest, trainer->digest, sizeof trained.digest);
     return trained;
 }

@@ -22,7 +22,7 @@ struct course {
 
 struct trained {
     double losses[TRAINING_STEPS];
-    uint64_t digest; /* of the weights after every step */
+    uint64_t digest; /* of the weights and gradients of every step */
 };
 
 /* Builds the model at the size that all ranks of the step agree on, and allocates. */

@@ -170,9 +170,15 @@ static void charge_link(struct blame *blame, const struct inquiry *inquiry, cons
         charge = new_charge(NO_UNIT, inquiry->check, (enum reason)pair->evidence->record.reason,
                             pair->evidence, "network fails between %s and %s, as seen from %s", a, b,
                             witness(blame, pair->evidence));
+    /* A model's small error may show with one partner and not another, so it says nothing about a link. */
     else if (state == LINK_BAD)
-        charge = new_charge(NO_UNIT, inquiry->check, REASON_LINK_BAD, pair->evidence,
-                            "%s fails between %s and %s, though both pass with others", name, a, b);
+        charge = new_charge(NO_UNIT, inquiry->check,
+                            (checks[inquiry->check].traits & TRAIT_CUBLAS) &&
+                                    pair->evidence->record.reason == REASON_WRONG_RESULT
+                                ? REASON_UNATTRIBUTED
+                                : REASON_LINK_BAD,
+                            pair->evidence, "%s fails between %s and %s, though both pass with others", name,
+                            a, b);
     else
         charge = new_charge(NO_UNIT, inquiry->check, REASON_UNATTRIBUTED, pair->evidence,
                             "%s failed once between %s and %s, and was not seen to fail again", name, a, b);

@@ -15,8 +15,9 @@ enum {
     COLLECTIVE_PERIOD_MS = 10000,
     REPORT_PERIOD_MS = 60000,
     EARLY_MS = 10000,
-    LAST_SLICE_MS = 1000, /* kept back for the last slice and for word of it */
-    FROZEN_MS = 2000,     /* a gap this long between polls means that nothing was burning */
+    THROTTLING_GAP_SLICES = 120, /* a minute */
+    LAST_SLICE_MS = 1000,        /* kept back for the last slice and for word of it */
+    FROZEN_MS = 2000,            /* a gap this long between polls means that nothing was burning */
 
 };
 
@@ -82,6 +83,22 @@ void burn_begin(struct run *run)
     rows_burn_begins(run);
 }
 
+/* Lone samples hours apart are changes of clock, which NVML can show as a slowdown. */
+static void count_throttling(struct run *run, uint32_t rank, const struct record *slice, int64_t elapsed_ms)
+{
+    struct burner *burner = &run->burn.burners[rank];
+    struct record note = {0};
+    if (burner->throttled < THROTTLED_SAMPLES &&
+        burner->slices - burner->throttled_at > THROTTLING_GAP_SLICES)
+        burner->throttled = 0;
+    burner->throttled_at = burner->slices;
+    if (++burner->throttled != THROTTLED_SAMPLES || !node_is_judged(&run->node, rank))
+        return;
+    record_fail(&note, REASON_THROTTLED, "slowed down for the third time after %.0f s of burning: %s",
+                (double)elapsed_ms / 1e3, slice->detail);
+    ledger_add_note(&run->node.ledger, CHECK_BURN, (int32_t)rank, &note);
+}
+
 static void take_slice(struct run *run, uint32_t rank, const struct record *slice)
 {
     struct burn *burn = &run->burn;
@@ -98,13 +115,8 @@ static void take_slice(struct run *run, uint32_t rank, const struct record *slic
     }
     if (record_failed(slice) || !record_value(slice, METRIC_BURN_RATE, &value))
         return;
-    if (record_value(slice, METRIC_BURN_THROTTLED, &value) && value > 0 &&
-        ++burner->throttled == THROTTLED_SAMPLES && node_is_judged(&run->node, rank)) {
-        struct record note = {0};
-        record_fail(&note, REASON_THROTTLED, "slowed down for the third time after %.0f s of burning: %s",
-                    (double)elapsed_ms / 1e3, slice->detail);
-        ledger_add_note(&run->node.ledger, CHECK_BURN, (int32_t)rank, &note);
-    }
+    if (record_value(slice, METRIC_BURN_THROTTLED, &value) && value > 0)
+        count_throttling(run, rank, slice, elapsed_ms);
     burner->latest = (struct burn_sums){0};
     add_sample(&burner->latest, slice);
     add_sample(&burner->whole, slice);

@@ -30,7 +30,8 @@ struct burner {
     struct burn_sums late;
     struct burn_sums whole;
     struct burn_sums points[BURN_POINTS];
-    uint32_t throttled; /* samples */
+    uint32_t throttled;    /* recent samples */
+    uint32_t throttled_at; /* the last one's slice */
 };
 
 struct burn {

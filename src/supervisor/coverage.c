@@ -13,6 +13,8 @@ static struct coverage of_record(const struct record *record)
 {
     if (record->reason == REASON_SKIPPED)
         return (struct coverage){STATE_SKIP, record->detail};
+    if (record->reason == REASON_NOT_TESTED) /* in part */
+        return record_failed(record) ? not_run : (struct coverage){STATE_WARN, NULL};
     return record->reason == REASON_NOT_RUN ? not_run : (struct coverage){STATE_PASS, NULL};
 }
 

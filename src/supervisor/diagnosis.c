@@ -1,5 +1,7 @@
 #include "supervisor/diagnosis.h"
 
+#include "common/util.h"
+
 #include <inttypes.h>
 
 enum { SMALL_SHM_MIB = 64 }; /* Docker's default */
@@ -17,25 +19,40 @@ bool diagnosis_has_room(struct node *node, uint32_t workers)
     return node->options->tolerated[REASON_HOST_MEMORY];
 }
 
-/* One that was not to be tested only warns, unless it breaks NCCL for the others. */
+static bool is_chosen(const struct node *node, const struct gpu_info *gpu)
+{
+    for (uint32_t i = 0; i < node->gpu_count; i++) {
+        if (node->gpus[i] == gpu)
+            return true;
+    }
+    return false;
+}
+
+/* One that was not to be tested only warns, unless it turns out to break NCCL for the others. The driver
+ * check finds the chosen ones. */
 static void note_lost_gpus(struct node *node)
 {
     const struct survey *survey = &node->survey;
-    struct record record = {0};
-    record_fail(&record, REASON_GPU_LOST, "NVML returned 15 for gpu %s: it is lost%s%s", survey->lost,
-                survey->unseen[0] != '\0' ? "; on the bus but not shown: " : "", survey->unseen);
-    const uint32_t named = node->options->gpu_count;
-    if (survey->gpu_count > 0 && (named > 0 ? node->gpu_count >= named : survey->hides_gpus) &&
-        survey->gpu_count >= node->options->expect_gpus)
-        record.flags = RECORD_ADVISORY;
-    ledger_add_note(&node->ledger, CHECK_DRIVER, NO_RANK, &record);
+    const struct options *options = node->options;
+    const uint32_t asked = options->gpu_count > 0 ? options->gpu_count : survey->listed_gpus;
+    /* Only the log knows of a GPU that belongs to another container. */
+    const bool all_ours_are_here = node->gpu_count >= MAX(asked, 1) &&
+                                   survey->gpu_count >= options->expect_gpus &&
+                                   (asked > 0 || survey->lost_to_nvml == 0);
+    if (survey->lost[0] != '\0')
+        (all_ours_are_here ? node_warn : node_note)(
+            node, CHECK_DRIVER, REASON_GPU_LOST, "%s%s%s", survey->lost,
+            survey->unseen[0] != '\0' ? "; on the bus but not shown: " : "", survey->unseen);
+    for (const struct gpu_info *gpu = survey->gpus; gpu < survey->gpus + survey->gpu_count; gpu++) {
+        if ((gpu->flags & GPU_LOST) && !is_chosen(node, gpu))
+            node_warn(node, CHECK_DRIVER, REASON_GPU_LOST, "NVML returned 15 for gpu %u", gpu->index);
+    }
 }
 
 void diagnosis_of_survey(struct node *node)
 {
     const struct survey *survey = &node->survey;
-    if (survey->lost[0] != '\0')
-        note_lost_gpus(node);
+    note_lost_gpus(node);
     if (node->rank_count == 0)
         return;
     if (survey->uvm_created)

@@ -4,6 +4,7 @@
 #include "supervisor/findings.h"
 
 #include <inttypes.h>
+#include <nvml.h>
 #include <string.h>
 
 /* A sound link replays a packet now and then. */
@@ -66,29 +67,47 @@ static void judge_memory(const struct exam *exam)
     else if (now[READING_REMAP_PENDING] > 0 || now[READING_RETIREMENT_PENDING] > 0)
         find(exam, FAIL, REASON_RESET_NEEDED, "bad memory stays in use until a reset: a %s is pending",
              now[READING_REMAP_PENDING] > 0 ? "row remap" : "page retirement");
-    else if (action > 0 && action < (int64_t)COUNT_OF(actions))
-        find(exam, FAIL, REASON_RESET_NEEDED, "the driver's recovery action is %s", actions[action]);
+    else if (action > 0)
+        find(exam, FAIL, REASON_RESET_NEEDED, "the driver's recovery action is %s",
+             action < (int64_t)COUNT_OF(actions) ? actions[action] : "set");
+    else if (now[READING_NVML_ERROR] == NVML_ERROR_RESET_REQUIRED)
+        find(exam, FAIL, REASON_RESET_NEEDED, "NVML returned 16: the GPU requires a reset");
 
     if (growth(exam, READING_ECC_UNCORRECTED) > 0)
         find(exam, FAIL, REASON_ECC_ERROR, "%" PRId64 " new uncorrectable ECC errors",
              growth(exam, READING_ECC_UNCORRECTED));
-    else if (now[READING_CONTAINED_XIDS] > 0 && !node_is_shared(&exam->run->node, exam->rank))
+    else if ((now[READING_CONTAINED_XIDS] > 0 || now[READING_NEW_XID] == XID_CONTAINED) &&
+             !node_is_shared(&exam->run->node, exam->rank))
         find(exam, WARN, REASON_ECC_ERROR, "Xid %d in this boot: a contained memory error", XID_CONTAINED);
     else if (now[READING_ECC_UNCORRECTED] > 0)
         find(exam, WARN, REASON_ECC_ERROR, "%" PRId64 " uncorrectable ECC errors since the driver was loaded",
              now[READING_ECC_UNCORRECTED]);
 }
 
-static void judge_log(const struct exam *exam)
+static void judge_xids(const struct exam *exam)
 {
-    const uint64_t xid = (uint64_t)exam->now[READING_LAST_XID];
-    if (xid_meaning(xid) == NULL || node_is_shared(&exam->run->node, exam->rank))
-        return;
-    if (exam->before[READING_LOGGED_XIDS] >= 0 &&
-        exam->now[READING_LAST_XID_RECORD] > exam->before[READING_LAST_XID_RECORD])
+    const int64_t *now = exam->now;
+    const uint64_t logged = (uint64_t)now[READING_LAST_XID];
+    const bool just_logged = exam->before[READING_LOGGED_XIDS] >= 0 &&
+                             now[READING_LAST_XID_RECORD] > exam->before[READING_LAST_XID_RECORD];
+    const uint64_t xid = just_logged ? logged : (uint64_t)now[READING_NEW_XID];
+    if (xid_meaning(xid) != NULL)
         find(exam, FAIL, xid_reason(xid), "Xid %" PRIu64 ": %s", xid, xid_meaning(xid));
-    else
-        find(exam, WARN, REASON_XID, "Xid %" PRIu64 " earlier in this boot: %s", xid, xid_meaning(xid));
+    else if (xid_meaning(logged) != NULL)
+        find(exam, WARN, REASON_XID, "Xid %" PRIu64 " earlier in this boot: %s", logged, xid_meaning(logged));
+}
+
+/* A 999 counts only where the same queries were answered before the load. */
+static void judge_nvml(const struct exam *exam)
+{
+    const int64_t error = exam->now[READING_NVML_ERROR];
+    if (error == NVML_ERROR_GPU_IS_LOST)
+        find(exam, FAIL, REASON_GPU_LOST, "NVML returned 15: the GPU is lost");
+    else if (error == NVML_ERROR_INSUFFICIENT_POWER || error == NVML_ERROR_IRQ_ISSUE)
+        find(exam, WARN, REASON_GPU_LOST, "NVML returned %" PRId64 ": trouble with its %s", error,
+             error == NVML_ERROR_IRQ_ISSUE ? "interrupts" : "power cables");
+    else if (error == NVML_ERROR_UNKNOWN && exam->before[READING_NVML_ERROR] == NVML_SUCCESS)
+        find(exam, WARN, REASON_GPU_LOST, "NVML returned 999 after the load, and no longer answers for it");
 }
 
 static void judge_nvlinks(const struct exam *exam)
@@ -97,13 +116,15 @@ static void judge_nvlinks(const struct exam *exam)
     const int64_t usual = of_siblings(exam, READING_NVLINKS);
     /* Cards in slots are bridged in pairs, if at all, so one of those may rightly have none. */
     const bool on_a_board = exam->now[READING_FABRIC_STATE] >= 0 || strstr(exam->gpu->model, "SXM") != NULL;
+    /* Before NVSwitch, a virtual machine may have only some GPUs of a mesh, with the links among those. */
+    const bool in_part_of_a_mesh = (exam->gpu->flags & GPU_PASSED_THROUGH) && exam->gpu->architecture < 80;
     if (growth(exam, READING_NVLINKS) < 0)
         find(exam, FAIL, REASON_NVLINK_DOWN,
              "%" PRId64 " NVLinks are active, and %" PRId64 " were before the load", active,
              exam->before[READING_NVLINKS]);
     else if (active >= (on_a_board ? 0 : 1) && active < usual)
-        find(exam, FAIL, REASON_NVLINK_DOWN, "%" PRId64 " NVLinks are active, and its siblings have %" PRId64,
-             active, usual);
+        find(exam, in_part_of_a_mesh ? WARN : FAIL, REASON_NVLINK_DOWN,
+             "%" PRId64 " NVLinks are active, and its siblings have %" PRId64, active, usual);
     else if (growth(exam, READING_NVLINK_ERRORS) > 0)
         find(exam, WARN, REASON_NVLINK_ERRORS, "%" PRId64 " new NVLink replays, recoveries or CRC errors",
              growth(exam, READING_NVLINK_ERRORS));
@@ -122,8 +143,11 @@ static void judge_pcie(const struct exam *exam)
     const int64_t usual_width = of_siblings(exam, READING_PCIE_WIDTH);
     const bool slower = generation > 0 && generation < most_generation;
     const bool narrower = width > 0 && width < most_width;
-    if ((slower && generation < usual_generation) || (narrower && width < usual_width))
-        find(exam, FAIL, REASON_PCIE_DEGRADED,
+    const bool behind =
+        (generation > 0 && generation < usual_generation) || (width > 0 && width < usual_width);
+    /* One that has all that its slot gives may have been put there on purpose. */
+    if (behind)
+        find(exam, slower || narrower ? FAIL : WARN, REASON_PCIE_DEGRADED,
              "under load its link is Gen%" PRId64 " x%" PRId64 ", and its siblings' Gen%" PRId64 " x%" PRId64,
              generation, width, usual_generation, usual_width);
     else if ((slower || narrower) && !(exam->gpu->flags & GPU_PASSED_THROUGH)) /* clouds do wire cards so */
@@ -158,7 +182,9 @@ void health_add_findings(const struct run *run, struct buffer *findings)
         const struct exam exam = {
             run, findings, rank, node_gpu(node, rank), node->before[rank].values, node->latest[rank].values};
         judge_memory(&exam);
-        judge_log(&exam);
+        judge_nvml(&exam);
+        if (!node_is_shared(node, rank))
+            judge_xids(&exam);
         if (is_whole(exam.gpu))
             judge_nvlinks(&exam);
         if (node_is_judged(node, rank)) {

@@ -159,7 +159,7 @@ static bool has_record(const struct node *node, uint32_t rank, bool (*matches)(c
     for (uint32_t i = 0; i < node->ledger.entry_count; i++) {
         const struct entry *entry = &node->ledger.entries[i];
         if (entry->job.rank == (int32_t)rank && matches(&entry->record) &&
-            !is_tolerated_occupancy(node, entry))
+            entry->record.reason != REASON_NOT_TESTED && !is_tolerated_occupancy(node, entry))
             return true;
     }
     return false;

@@ -52,16 +52,13 @@ bool plan_local(struct node *node, int64_t left_ms)
     return false;
 }
 
-/* Also where a check has broken off, since the readings may tell why; but not where the GPU was never ours.
- */
+/* Also where a check has broken off, since the readings may tell why. */
 static bool is_worth_reading(const struct node *node, uint32_t rank)
 {
     FOR_EACH (entry, node->ledger.entries, node->ledger.entry_count) {
         const enum reason reason = (enum reason)entry->record.reason;
-        const enum status status = reasons[reason].status;
-        if (entry->job.rank == (int32_t)rank && record_failed(&entry->record) && !node_can_work(node, rank) &&
-            (entry->job.check == CHECK_HEALTH || reason == REASON_GPU_LOST || reason == REASON_WORKER_STUCK ||
-             (entry->job.check == CHECK_DRIVER && (status == STATUS_SETUP || status == STATUS_BUSY))))
+        if (entry->job.rank == (int32_t)rank && record_failed(&entry->record) &&
+            (entry->job.check == CHECK_HEALTH || reason == REASON_GPU_LOST || reason == REASON_WORKER_STUCK))
             return false;
     }
     return true;

@@ -149,32 +149,48 @@ static bool is_uniform(const struct scope *scope)
     return true;
 }
 
+/* How many times the median a position's figure is. With `trial->count` for a position, finds the worst. */
+static double excess(const struct ledger *ledger, const struct trial *trial, enum metric metric,
+                     uint32_t *position)
+{
+    double *times = calloc(trial->count, sizeof *times);
+    uint32_t slowest = 0;
+    if (times == NULL)
+        return 0;
+    for (uint32_t i = 0; i < trial->count; i++)
+        slowest = record_value(&ledger->entries[trial->first + i].record, metric, &times[i]) &&
+                          times[i] > times[slowest]
+                      ? i
+                      : slowest;
+    *position = *position < trial->count ? *position : slowest;
+    const double own = times[*position];
+    speed_sort(times, trial->count);
+    const double usual = times[(trial->count - 1) / 2];
+    free(times);
+    return usual > 0 ? own / usual : 0;
+}
+
 /* The time of a pair depends on its link and its hosts, so it only warns, and only at twice the usual. */
 static void compare_pairs(struct lag *lag, const struct scope *scope, enum metric metric)
 {
     const struct ledger *ledger = &scope->ledger;
     const enum check check = metrics[metric].check;
-    const struct trial *trial = ledger_find(ledger, check, PURPOSE_CONFIRM, NO_RANK);
-    trial = trial != NULL ? trial : ledger_find(ledger, check, PURPOSE_FIRST, NO_RANK);
-    const struct entry *entries = &ledger->entries[trial->first];
-    double *times = calloc(trial->count, sizeof *times);
-    uint32_t slowest = 0;
-    if (times == NULL)
+    const struct trial *first = ledger_find(ledger, check, PURPOSE_FIRST, NO_RANK);
+    const struct trial *confirmation = ledger_find(ledger, check, PURPOSE_CONFIRM, NO_RANK);
+    if (first == NULL || first->count != scope->unit_count * unit_rank_count(scope->units))
+        return; /* between uneven nodes, some pairs stay within one */
+    const struct entry *entries = &ledger->entries[first->first];
+    uint32_t slowest = first->count;
+    double times = excess(ledger, first, metric, &slowest);
+    if (confirmation != NULL)
+        times = excess(ledger, confirmation, metric, &slowest);
+    if (times < 2)
         return;
-    for (uint32_t i = 0; i < trial->count; i++)
-        slowest =
-            record_value(&entries[i].record, metric, &times[i]) && times[i] > times[slowest] ? i : slowest;
-    speed_sort(times, trial->count);
-    const double usual = times[(trial->count - 1) / 2];
-    if (usual > 0 && times[trial->count - 1] >= 2 * usual) {
-        const uint32_t partner = group_partner(slowest, trial->count);
-        *lag = (struct lag){LAG_WARN, checks[check].slow, ""};
-        TEXT_SET(lag->text, "a step of %.50s with %.50s takes %.1f times the other pairs'",
-                 scope->units[scope_unit_of(scope, entries[slowest].job.rank)].name,
-                 scope->units[scope_unit_of(scope, entries[partner].job.rank)].name,
-                 times[trial->count - 1] / usual);
-    }
-    free(times);
+    *lag = (struct lag){LAG_WARN, checks[check].slow, ""};
+    TEXT_SET(lag->text, "a step of %.50s with %.50s takes %.1f times the other pairs'",
+             scope->units[scope_unit_of(scope, entries[slowest].job.rank)].name,
+             scope->units[scope_unit_of(scope, entries[group_partner(slowest, first->count)].job.rank)].name,
+             times);
 }
 
 struct lag scope_lag(const struct scope *scope, enum check check)

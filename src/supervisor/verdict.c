@@ -46,6 +46,15 @@ static bool has_failed(const struct verdict *verdict, enum check check)
     return false;
 }
 
+static bool all_are_skipped(const struct verdict *verdict, uint32_t set)
+{
+    for (enum check check = 0; check < CHECK_COUNT; check++) {
+        if ((set >> check & 1) && verdict->checks[check].state != STATE_SKIP)
+            return false;
+    }
+    return true;
+}
+
 /* What the operator asked for by name must not pass in silence because it does not apply. */
 static void add_unmet_requests(const struct run *run, struct verdict *verdict)
 {
@@ -56,6 +65,9 @@ static void add_unmet_requests(const struct run *run, struct verdict *verdict)
             add_not_tested(run, verdict, check, "%s was asked for, but %s", checks[check].name,
                            coverage->why_skipped);
     }
+    if (run->node.rank_count > 0 && options->named == 0 && options->only != 0 && options->burn_ms == 0 &&
+        all_are_skipped(verdict, options->only))
+        add_not_tested(run, verdict, CHECK_NONE, "no check of --only applies here, or is in this file");
     for (uint32_t i = 0; i < options->drill_count; i++) {
         const enum check check = options->drills[i].check;
         if (options->drills[i].kind == DRILL_SLOW && (options->shared || options->rehearse > 0) &&

@@ -143,7 +143,8 @@ static bool judge_init(struct task *task, CUresult result)
     if (result == CUDA_ERROR_SYSTEM_NOT_READY)
         return stop_with_code(task, REASON_FABRIC_NOT_READY, result,
                               "the fabric manager must run, and match the driver");
-    if (result != CUDA_ERROR_NO_DEVICE && host_has_device("nvidiactl") && !host_has_device("nvidia-uvm"))
+    if (result != CUDA_ERROR_NO_DEVICE && facts.module_version[0] != '\0' && host_has_device("nvidiactl") &&
+        !host_has_device("nvidia-uvm"))
         return stop_with_code(task, REASON_UVM_MISSING, result, "/dev/nvidia-uvm is absent");
     if (result != CUDA_ERROR_NO_DEVICE)
         return stop_with_code(task, reason_for(result, REASON_DRIVER_ERROR), result, "");

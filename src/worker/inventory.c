@@ -47,22 +47,23 @@ static bool is_shown(const struct survey *survey, uint32_t index)
     return false;
 }
 
-/* Lists the lost ones among the GPUs that NVML counts and CUDA does not show. Returns how many have MIG on.
- */
-static uint32_t look_at_unshown(struct task *task, struct survey *survey)
+/* Of a GPU that NVML counts and CUDA does not show. Notes it as lost if NVML cannot open it either. */
+static bool open_unshown(struct task *task, struct survey *survey, uint32_t index, nvmlDevice_t *device)
+{
+    nvml.alarm = NVML_SUCCESS;
+    if (NVML(task, DeviceGetHandleByIndex_v2, index, device))
+        return true;
+    survey->lost_to_nvml += nvml.alarm != NVML_SUCCESS;
+    if (nvml.alarm != NVML_SUCCESS)
+        TEXT_ADD(survey->lost, "%sNVML returned %d for gpu %u", survey->lost[0] != '\0' ? "; " : "",
+                 nvml.alarm, index);
+    return false;
+}
+
+static uint32_t count_gpus(struct task *task)
 {
     unsigned count = 0;
-    uint32_t with_mig = 0;
-    (void)NVML(task, DeviceGetCount_v2, &count);
-    for (uint32_t index = 0; index < MIN(count, RANK_LIMIT); index++) {
-        nvmlDevice_t device;
-        nvml.saw_lost = false;
-        if (!is_shown(survey, index) && NVML(task, DeviceGetHandleByIndex_v2, index, &device))
-            with_mig += management_mig_enabled(task, device) == 1;
-        if (nvml.saw_lost)
-            TEXT_ADD(survey->lost, "%s%u", survey->lost[0] != '\0' ? ", " : "", index);
-    }
-    return with_mig;
+    return NVML(task, DeviceGetCount_v2, &count) ? MIN(count, RANK_LIMIT) : 0;
 }
 
 void inventory_describe(struct task *task, struct survey *survey)
@@ -74,19 +75,39 @@ void inventory_describe(struct task *task, struct survey *survey)
         TEXT_SET(survey->driver, "%s", version);
     for (struct gpu_info *gpu = survey->gpus; gpu < survey->gpus + survey->gpu_count; gpu++) {
         nvmlDevice_t device;
-        nvml.saw_lost = false;
+        nvml.alarm = NVML_SUCCESS;
         if (NVML(task, DeviceGetHandleByPciBusId_v2, gpu->pci, &device))
             describe_gpu(task, device, gpu);
-        gpu->flags |= nvml.saw_lost ? GPU_LOST : 0U;
+        gpu->flags |= nvml.alarm == NVML_ERROR_GPU_IS_LOST ? GPU_LOST : 0U;
     }
-    look_at_unshown(task, survey);
+    for (uint32_t index = 0, count = count_gpus(task); index < count; index++) {
+        nvmlDevice_t device;
+        if (!is_shown(survey, index))
+            open_unshown(task, survey, index, &device);
+    }
 }
 
 void inventory_explain(struct task *task, struct survey *survey)
 {
-    struct record aside = {0};
-    struct task inquiry = task_aside(task, &aside);
-    if (management_load(&inquiry) && look_at_unshown(&inquiry, survey) > 0 &&
-        task->record->reason == REASON_NO_GPU)
+    struct record cause = {0};
+    struct task inquiry = task_aside(task, &cause);
+    bool has_mig = false;
+    for (uint32_t index = 0, count = management_load(&inquiry) ? count_gpus(&inquiry) : 0; index < count;
+         index++) {
+        nvmlDevice_t device;
+        unsigned rows[2];
+        unsigned pending;
+        unsigned failed;
+        if (!open_unshown(&inquiry, survey, index, &device))
+            continue;
+        has_mig |= management_mig_enabled(&inquiry, device) == 1;
+        if (NVML(&inquiry, DeviceGetRemappedRows, device, &rows[0], &rows[1], &pending, &failed) &&
+            (pending || failed))
+            record_fail(&cause, failed ? REASON_REMAP_FAILED : REASON_RESET_NEEDED, "gpu %u: a row remap %s",
+                        index, failed ? "has failed" : "is pending");
+    }
+    if (record_failed(&cause) && task->record->reason == REASON_DRIVER_ERROR)
+        record_explain(task->record, &cause);
+    else if (has_mig && task->record->reason == REASON_NO_GPU)
         TEXT_ADD(task->record->detail, "; MIG is on, and no instance is visible");
 }

@@ -7,5 +7,5 @@
  */
 void inventory_describe(struct task *task, struct survey *survey);
 
-/* After cuInit has failed: adds the lost GPUs, and says in the record if MIG is why there is none. */
+/* After cuInit has failed: adds the lost GPUs, and says in the record if bad memory or MIG is why. */
 void inventory_explain(struct task *task, struct survey *survey);

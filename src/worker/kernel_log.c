@@ -14,28 +14,42 @@ enum {
         64 << 20, /* twice the largest that a kernel can be built with; a flood must not keep us */
 };
 
+enum { DEVICE_LIMIT = 64 };
+
 static struct {
     bool tried;
     int fd;
-    int64_t fatal;
-    int64_t contained;
-    struct logged_xid last;
+    uint32_t device_count;
+    struct device {
+        int64_t fatal;
+        int64_t contained;
+        struct logged_xid last;  /* of the fatal ones; it has the address in any case */
+    } devices[DEVICE_LIMIT + 1]; /* the last stays empty */
 } kernel;
 
-static void take_record(const char *record, const char *pci)
+static struct device *find_device(const char *pci)
+{
+    struct device *device = kernel.devices;
+    while (device < kernel.devices + kernel.device_count && !text_starts_with(pci, device->last.pci))
+        device++;
+    return device;
+}
+
+static void take_record(const char *record)
 {
     struct logged_xid found;
-    if (!host_parse_xid(record, &found) || !text_starts_with(pci, found.pci))
+    struct device *device = host_parse_xid(record, &found) ? find_device(found.pci) : NULL;
+    if (device == NULL || device == kernel.devices + DEVICE_LIMIT)
         return;
-    kernel.contained += found.xid == XID_CONTAINED;
-    if (xid_meaning(found.xid) != NULL) {
-        kernel.fatal++;
-        kernel.last = found;
-    }
+    kernel.device_count += device == kernel.devices + kernel.device_count;
+    device->contained += found.xid == XID_CONTAINED;
+    device->fatal += xid_meaning(found.xid) != NULL;
+    if (xid_meaning(found.xid) != NULL || device->fatal == 0)
+        device->last = found;
 }
 
 /* The device gives a record at a time. Lines that go on with one begin with a space, and match nothing. */
-static bool read_records(const char *pci)
+static bool read_records(void)
 {
     char text[2 * RECORD_BYTES];
     size_t kept = 0;
@@ -50,7 +64,7 @@ static bool read_records(const char *pci)
         for (char *newline; (newline = memchr(line, '\n', (size_t)(end - line))) != NULL;
              line = newline + 1) {
             *newline = '\0';
-            take_record(line, pci);
+            take_record(line);
         }
         kept = (size_t)(end - line);
         if (kept > RECORD_BYTES)
@@ -68,12 +82,13 @@ void kernel_log_read(const char *pci, struct readings *readings)
         kernel.fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
         kernel.tried = true;
     }
-    if (kernel.fd < 0 || !read_records(pci))
+    if (kernel.fd < 0 || !read_records())
         return;
-    readings->values[READING_LOGGED_XIDS] = kernel.fatal;
-    readings->values[READING_CONTAINED_XIDS] = kernel.contained;
-    if (kernel.fatal > 0) {
-        readings->values[READING_LAST_XID] = kernel.last.xid;
-        readings->values[READING_LAST_XID_RECORD] = kernel.last.record;
+    const struct device *device = find_device(pci);
+    readings->values[READING_LOGGED_XIDS] = device->fatal;
+    readings->values[READING_CONTAINED_XIDS] = device->contained;
+    if (device->fatal > 0) {
+        readings->values[READING_LAST_XID] = device->last.xid;
+        readings->values[READING_LAST_XID_RECORD] = device->last.record;
     }
 }

@@ -10,7 +10,11 @@ unsigned management_figure;
 
 bool management_check(nvmlReturn_t result)
 {
-    nvml.saw_lost |= result == NVML_ERROR_GPU_IS_LOST;
+    const bool certain = result == NVML_ERROR_GPU_IS_LOST || result == NVML_ERROR_RESET_REQUIRED;
+    const bool likely = result == NVML_ERROR_INSUFFICIENT_POWER || result == NVML_ERROR_IRQ_ISSUE ||
+                        result == NVML_ERROR_UNKNOWN;
+    if (nvml.alarm != NVML_ERROR_GPU_IS_LOST && (certain || (likely && nvml.alarm == NVML_SUCCESS)))
+        nvml.alarm = result;
     return result == NVML_SUCCESS;
 }
 

@@ -33,7 +33,6 @@
     X(DeviceGetTemperature) \
     X(DeviceGetPowerUsage) \
     X(DeviceGetEnforcedPowerLimit) \
-    X(DeviceGetPowerManagementLimit) \
     X(DeviceGetPowerManagementDefaultLimit) \
     X(DeviceGetClockInfo) \
     X(DeviceGetCurrentClocksThrottleReasons) \
@@ -50,7 +49,8 @@ struct management {
     NVML_CALLS(X)
 #undef X
     bool ready;
-    bool saw_lost;     /* a call has said that its GPU is lost; for the caller to clear */
+    nvmlReturn_t
+        alarm; /* the gravest error about the GPU itself that a call has given; for the caller to clear */
     char trouble[160]; /* why it is not ready */
 };
 #pragma GCC diagnostic pop

@@ -82,6 +82,7 @@ void probe_judge(struct task *task, struct probe *probe)
     uint64_t expected = probe->runs * probe->answer;
     uint32_t wrong = 0;
     uint32_t first = 0;
+    const bool placed = probe->runs == 1; /* a block need not land on the same multiprocessor twice */
     probe->runs = 0;
     if (!gpu_read(task, digests, probe->args.digests, probe->blocks * sizeof *digests) ||
         !gpu_read(task, ids, probe->args.multiprocessors, probe->blocks * sizeof *ids))
@@ -101,6 +102,9 @@ void probe_judge(struct task *task, struct probe *probe)
     if (wrong > 0 && ids[first] >= MULTIPROCESSOR_LIMIT)
         record_fail(task->record, REASON_WRONG_RESULT, "%s: block %u of %u never ran",
                     unit_names[probe->args.unit], first, probe->blocks);
+    else if (wrong > 0 && !placed)
+        record_fail(task->record, REASON_WRONG_RESULT, "%s: %u of %u blocks went wrong",
+                    unit_names[probe->args.unit], wrong, probe->blocks);
     else if (wrong > 0)
         record_fail(task->record, REASON_WRONG_RESULT,
                     "multiprocessor %u, %s: %u wrong block%s of %u; expected the digest 0x%016" PRIx64

@@ -10,7 +10,7 @@ static struct {
     nvmlEventSet_t events;
     int64_t ecc_errors[NVML_MEMORY_ERROR_TYPE_COUNT];
     struct readings samples;
-    bool has_news;
+
 } watched;
 
 int64_t sensors_ecc_errors(struct task *task, nvmlMemoryErrorType_t type)
@@ -27,7 +27,7 @@ nvmlDevice_t sensors_watch(struct task *task)
         return watched.device;
     watched.begun = true;
     watched.samples = readings_unknown();
-    nvml.saw_lost = false;
+    nvml.alarm = NVML_SUCCESS;
     if (!management_load(task) ||
         !NVML(task, DeviceGetHandleByPciBusId_v2, task->step->gpu.pci, &watched.device))
         return watched.device = NULL;
@@ -55,7 +55,6 @@ void sensors_sample_link(struct task *task)
     const int64_t width = NVML_FIGURE(task, DeviceGetCurrPcieLinkWidth, watched.device);
     values[READING_PCIE_GENERATION] = MAX(values[READING_PCIE_GENERATION], generation);
     values[READING_PCIE_WIDTH] = MAX(values[READING_PCIE_WIDTH], width);
-    watched.has_news = true;
 }
 
 void sensors_sample_clocks(struct task *task)
@@ -67,7 +66,7 @@ void sensors_sample_clocks(struct task *task)
     if (values[READING_LOAD_SAMPLES] < 0)
         values[READING_LOAD_SAMPLES] = values[READING_THROTTLED_SAMPLES] = values[READING_SLOWDOWNS] = 0;
     values[READING_LOAD_SAMPLES]++;
-    watched.has_news = true;
+
     if (slowdown_name(causes) == NULL)
         return;
     values[READING_THROTTLED_SAMPLES]++;
@@ -116,16 +115,24 @@ void sensors_sample_burn(struct task *task)
     look_for_ecc_errors(task);
 }
 
-static uint64_t take_fatal_xid(struct task *task)
+/* Returns the gravest new Xid of the hardware's, or 0. */
+static uint64_t take_xids(struct task *task)
 {
     enum { EVENT_LIMIT = 64 };
+    const nvmlReturn_t alarm = nvml.alarm;
     nvmlEventData_t event;
     uint64_t xid = 0;
     for (uint32_t i = 0;
          i < EVENT_LIMIT && watched.events != NULL && NVML(task, EventSetWait_v2, watched.events, &event, 0);
          i++) {
-        if (xid_meaning(event.eventData) != NULL && (xid == 0 || event.eventData == XID_FALLEN_OFF))
+        if ((xid_meaning(event.eventData) != NULL && xid != XID_FALLEN_OFF) ||
+            (event.eventData == XID_CONTAINED && xid == 0))
             xid = event.eventData;
+    }
+    /* The wait fails if any GPU of the node is lost, so ask about ours. */
+    if (nvml.alarm != alarm) {
+        nvml.alarm = alarm;
+        (void)NVML_FIGURE(task, DeviceGetTemperature, watched.device, NVML_TEMPERATURE_GPU);
     }
     return xid;
 }
@@ -133,21 +140,24 @@ static uint64_t take_fatal_xid(struct task *task)
 void sensors_end_step(struct task *task)
 {
     struct record cause = {0};
-    struct record *record = task->record;
     struct task inquiry = task_aside(task, &cause);
-    if (watched.has_news)
-        link_send(task->link, FRAME_READINGS, &watched.samples);
-    watched.has_news = false;
-    const uint64_t xid = take_fatal_xid(&inquiry);
-    if (xid != 0)
-        record_fail(&cause, xid_reason(xid), "Xid %" PRIu64 ": %s", xid, xid_meaning(xid));
-    else if (watched.begun && nvml.saw_lost)
-        record_fail(&cause, REASON_GPU_LOST, "NVML returned 15: the GPU is lost");
-    else
+    int64_t *values = watched.samples.values;
+    if (!watched.begun)
         return;
-    if (record_failed(record))
-        TEXT_ADD(cause.detail, "; %s", record->detail);
-    TEXT_SET(cause.call, "%s", record->call);
-    cause.code = record->code;
-    *record = cause;
+    const uint64_t xid = take_xids(&inquiry);
+    if (xid != 0 && xid_meaning((uint64_t)values[READING_NEW_XID]) == NULL)
+        values[READING_NEW_XID] = (int64_t)xid;
+    if (nvml.alarm == NVML_ERROR_UNKNOWN && task->step->check != CHECK_HEALTH)
+        nvml.alarm = NVML_SUCCESS;
+    else
+        values[READING_NVML_ERROR] = nvml.ready ? (int64_t)nvml.alarm : UNKNOWN;
+    if (task_chose(task, CHECK_HEALTH))
+        link_send(task->link, FRAME_READINGS, &watched.samples);
+    if (xid_meaning(xid) != NULL)
+        record_fail(&cause, xid_reason(xid), "Xid %" PRIu64 ": %s", xid, xid_meaning(xid));
+    else if (nvml.alarm == NVML_ERROR_GPU_IS_LOST)
+        record_fail(&cause, REASON_GPU_LOST, "NVML returned 15: the GPU is lost");
+    /* A wrong result stands in its own right, even where Xids are tolerated. */
+    if (record_failed(&cause) && task->record->reason != REASON_WRONG_RESULT)
+        record_explain(task->record, &cause);
 }

@@ -3,6 +3,7 @@
 #include "common/util.h"
 #include "worker/driver.h"
 #include "worker/inventory.h"
+#include "worker/kernel_log.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +13,20 @@ static int by_address(const void *left, const void *right)
     return strcmp(((const struct gpu_info *)left)->pci, ((const struct gpu_info *)right)->pci);
 }
 
-static void list_unseen(const struct host_facts *facts, struct survey *survey)
+static void list_unseen(const struct host_facts *facts, struct survey *survey, bool may_be_lost)
 {
     for (uint32_t i = 0; i < facts->gpu_count; i++) {
         struct gpu_info key;
         TEXT_SET(key.pci, "%s", facts->gpus[i].pci);
-        if (bsearch(&key, survey->gpus, survey->gpu_count, sizeof key, by_address) == NULL)
-            TEXT_ADD(survey->unseen, "%s%s", survey->unseen[0] != '\0' ? ", " : "", key.pci);
+        if (bsearch(&key, survey->gpus, survey->gpu_count, sizeof key, by_address) != NULL)
+            continue;
+        TEXT_ADD(survey->unseen, "%s%s", survey->unseen[0] != '\0' ? ", " : "", key.pci);
+        struct readings logged = readings_unknown();
+        if (may_be_lost)
+            kernel_log_read(key.pci, &logged);
+        if (logged.values[READING_LAST_XID] == XID_FALLEN_OFF)
+            TEXT_ADD(survey->lost, "%sthe kernel log says that %s has fallen off the bus",
+                     survey->lost[0] != '\0' ? "; " : "", key.pci);
     }
 }
 
@@ -30,8 +38,10 @@ static void add_host_facts(const struct host_facts *facts, struct survey *survey
     survey->rdma_active = facts->rdma_active;
     survey->shm_mib = facts->shm_mib;
     survey->uvm_created = facts->uvm_absent && host_has_device("nvidia-uvm");
-    survey->hides_gpus = getenv("CUDA_VISIBLE_DEVICES") != NULL;
-    list_unseen(facts, survey);
+    for (const char *at = getenv("CUDA_VISIBLE_DEVICES"); at != NULL && *at != '\0'; at += strspn(at, ", ")) {
+        survey->listed_gpus++;
+        at += strcspn(at, ",");
+    }
 }
 
 void survey_take(struct task *task, struct survey *survey)
@@ -39,8 +49,11 @@ void survey_take(struct task *task, struct survey *survey)
     int version;
     int count;
     if (!driver_load(task) || !CU(task, DriverGetVersion, &version) || !CU(task, DeviceGetCount, &count)) {
+        const bool unexplained =
+            task->record->reason == REASON_NO_GPU || task->record->reason == REASON_DRIVER_ERROR;
         add_host_facts(driver_host_facts(), survey);
-        if (task->record->reason == REASON_NO_GPU || task->record->reason == REASON_DRIVER_ERROR)
+        list_unseen(driver_host_facts(), survey, unexplained);
+        if (unexplained)
             inventory_explain(task, survey);
         return;
     }
@@ -64,6 +77,7 @@ void survey_take(struct task *task, struct survey *survey)
     for (uint32_t i = 0; i < survey->gpu_count; i++)
         survey->gpus[i].index = i;
     add_host_facts(driver_host_facts(), survey);
+    list_unseen(driver_host_facts(), survey, true);
     inventory_describe(task, survey);
     if (task->stopped)
         survey->gpu_count = 0;

@@ -4,6 +4,7 @@ import collections
 import json
 import os
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -54,7 +55,7 @@ def warm(tmp_path_factory):
     """Runs of the whole battery, each with its report."""
     folder = tmp_path_factory.mktemp("reports")
     run(SHIPPED)
-    results = [run(SHIPPED, "--report", folder / str(number)) for number in range(RUNS)]
+    results = [run(SHIPPED, "--report", folder / str(number)).expect("pass") for number in range(RUNS)]
     for number, result in enumerate(results):
         result.steps = read_report(folder / str(number))["steps"]
     print(f"\n{results[0]['model']}, driver {results[0]['driver']}: median, least and most")
@@ -147,16 +148,17 @@ def test_answers_without_a_gpu(tmp_path):
 
 
 def test_a_first_boot():
-    def cached_mb():
-        return int(subprocess.check_output(["fincore", "-bno", "RES", SHIPPED])) / 1e6
+    def read_mb():
+        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * 512 / 1e6
 
     with SHIPPED.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    if cached_mb() > 10:
-        pytest.skip("this file system keeps the file in memory")
+    before_mb = read_mb()
     result = run(SHIPPED).expect("pass")
-    print(f"  out of the page cache: {result.seconds:.2f} s, {cached_mb():.0f} MB read")
+    if read_mb() - before_mb < 10:
+        pytest.skip("this file system keeps the file in memory")
+    print(f"  out of the page cache: {result.seconds:.2f} s, {read_mb() - before_mb:.0f} MB read")
 
 
 def test_200_healthy_runs_raise_no_alarm(warm):

@@ -118,3 +118,9 @@ def test_a_rehearsal_runs_ranks_on_one_gpu_and_judges_no_speed(sim):
 def test_stuck_peer_copies_point_at_acs_and_the_iommu(sim):
     result = sim("--only", "p2p", "--budget", 20, gpus=2, faults="stall:nccl")
     result.expect("suspect", "unattributed", "ACS or the IOMMU")
+
+
+def test_a_crash_gives_the_signal_the_call_and_the_last_output(sim):
+    sim(faults="crash:chain").expect(
+        "fault", "worker_died", "signal 11", "(chain)", "simulated crash in chain"
+    )

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 from harness import SIM, SLACK_S, read_report, run, wait_until
@@ -265,6 +266,23 @@ def test_sockets_beside_active_rdma_ports_warn(program, tmp_path):
         result.expect("warn", "rdma_fallback", "NCCL_IB_DISABLE")
     for result in Cluster(program, 2, "--expect-rdma", 1).run(env={0: host, 1: host}):
         result.expect("setup", "rdma_fallback")
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"), [("", "libibverbs.so.1 does not load"), ("int x;", "limit is 64 KiB")]
+)
+def test_a_fallback_to_sockets_is_explained(tmp_path, source, cause):
+    (tmp_path / "libibverbs.so.1").touch()
+    if source:
+        subprocess.run(
+            ["gcc", "-shared", "-xc", "-", "-o", tmp_path / "libibverbs.so.1"],
+            input=source,
+            text=True,
+            check=True,
+        )
+    env = rdma_host(tmp_path, "4: ACTIVE") | {"LD_LIBRARY_PATH": tmp_path}
+    result = run(SIM, "--only", "nccl", "--rehearse", 2, env=env, prefix=["prlimit", "--memlock=65536"])
+    result.expect("warn", "rdma_fallback", cause)
 
 
 @pytest.mark.parametrize(

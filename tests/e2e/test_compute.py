@@ -39,6 +39,11 @@ def test_what_else_sm_finds(sim, fault, verdict):
     sim("--only", "sm", gpus=2, faults=f"{fault}@1").expect(*verdict, "gpu 1")
 
 
+def test_a_gap_in_coverage_is_no_pass_and_stops_nothing(sim):
+    checks = sim(gpus=2, faults="sm:idle@1").expect("incomplete", "not_tested")["checks"]
+    assert [check for check, state in checks.items() if state == "not_run"] == ["sm"]
+
+
 @pytest.mark.parametrize("kind", SIGNIFICANDS)
 def test_one_type_is_wrong_or_slow_while_the_others_are_sound(sim, kind):
     wrong = sim("--only", "gemm", faults=f"corrupt:gemm_{kind}")
@@ -83,7 +88,10 @@ def test_gemm_takes_the_types_that_the_card_has(sim, architecture, kinds):
 
 
 def test_a_type_that_cublas_lacks(sim):
-    assert "gemm_fp8_tflops" not in sim("--only", "gemm", faults="lacks:gemm_fp8").expect("pass")["metrics"]
+    result = sim("--only", "gemm", faults="lacks:gemm_fp8 lacks:gemm_int8").expect(
+        "warn", "not_tested", "fp8 int8"
+    )
+    assert result["checks"]["gemm"] == "warn" and len(result["metrics"]) == 5
     sim("--only", "gemm", faults="lacks:gemm_bf16").expect("fault", "cublas_error", "returned 15")
 
 
@@ -107,7 +115,8 @@ def test_every_seed_learns_and_every_flipped_weight_is_caught(model):
 @pytest.mark.parametrize(
     ("gpus", "fault", "verdict"),
     [
-        (1, "once:training=9", ("fault", "wrong_result", "two runs on the same data")),
+        (1, "once:training=2", ("fault", "wrong_result", "two runs on the same data")),
+        (1, "lose:digest", ("fault", "wrong_result", "0 blocks of the verifying kernel")),
         (1, "lose:adamw", ("fault", "wrong_result", "must be finite and fall")),
         (1, "lose:cross_entropy", ("fault", "wrong_result", "nan")),
         (3, "corrupt:training@1", ("fault", "wrong_result", "gpu 1", "2 of 3 like GPUs")),
@@ -125,7 +134,7 @@ def test_a_models_step_time_is_judged_by_siblings(sim, model):
     result = sim("--only", model, "--inject", f"{model}:slow=50@2", gpus=3)
     result.expect("slow", f"{model}_slow", "gpu 2: step 2000 us, 50% of the speed of its 2 siblings")
     assert result["metrics"][f"{model}_step_us"] == pytest.approx(2000)
-    sim("--only", model, gpus=3, faults="speed:training=200@1").expect("pass")
+    sim("--only", model, gpus=4, faults="speed:training=200@1").expect("pass")
 
 
 def test_a_gpu_that_is_slow_at_everything_is_one_finding(sim):
@@ -149,6 +158,25 @@ def test_megatron_within_a_node(sim, gpus):
 def test_megatron_places_a_fault_also_on_the_odd_rank(sim, gpu):
     result = sim("--only", "megatron_gpt", "--inject", f"megatron_gpt@{gpu}", gpus=5)
     assert result.expect("fault", "wrong_result", "when split").blamed("gpu") == {gpu}
+
+
+@pytest.mark.parametrize("trade", [1, 12, 32, 64])
+def test_megatron_catches_one_bad_message_in_any_step(sim, tmp_path, trade):
+    result = sim(
+        "--only",
+        "megatron_gpt",
+        gpus=2,
+        faults=f"corrupt:pair={trade}@1",
+        env={"SIM_STRIKES_FILE": tmp_path / "s"},
+    )
+    result.expect("suspect", "unattributed", "split")
+
+
+def test_a_miscomputing_gpu_is_not_taken_for_a_bad_link(sim):
+    result = sim(
+        "--only", "mini_gpt", gpus=4, faults="gpu:other_model@2 gpu:other_model@3 corrupt:training@1"
+    )
+    assert result.expect("suspect", "unattributed").blamed("gpu") == {0, 1}
 
 
 def test_megatron_names_a_slow_pair(sim):

@@ -29,8 +29,8 @@ def test_a_short_budget_blames_nobody(sim, budget_ms):
 
 
 def test_a_short_budget_cuts_repetitions_before_it_gives_up():
-    """Eleven products would take 3.3 s, and the least workload is two."""
-    run(SIM, "--only", "gemm", "--budget", 2.5, env={"SIM_FAULTS": "pause:cublasLtMatmul=300"}).expect("pass")
+    """All 38 products would take 3.8 s, and the least workload is 21."""
+    run(SIM, "--only", "gemm", "--budget", 4, env={"SIM_FAULTS": "pause:cublasLtMatmul=100"}).expect("pass")
 
 
 def test_a_slow_start_is_no_hang():
@@ -51,7 +51,7 @@ def test_a_frozen_worker_is_a_hang(program):
 
 
 def test_a_worker_killed_between_steps_has_failed(program):
-    env = {"SIM_GPUS": 2, "SIM_FAULTS": "pause:cuMemHostAlloc=1000@1"}
+    env = {"SIM_GPUS": 2, "SIM_FAULTS": "pause:cuMemcpyHtoDAsync=250@1"}
     running = Running(program, "-v", "--only", "pcie", env=env)
     while b"rank 0] pcie ok" not in running.process.stderr.readline():
         assert running.process.poll() is None

@@ -144,7 +144,7 @@ def test_an_unprivileged_user_on_a_read_only_root():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
         shutil.copy(SIM, folder)
-        shutil.copytree(ROOT / "build/sim", f"{folder}/sim")
+        shutil.copytree(ROOT / "build/sim", f"{folder}/sim", symlinks=True)
         prefix = ["unshare", "--mount", "sh", "-c", script, "-"]
         done, line = guard(f"{folder}/{SIM.name}", "--", "/usr/bin/id", "-u", prefix=prefix, cwd="/")
     assert (line["status"], done.stdout) == ("pass", b"65534\n")

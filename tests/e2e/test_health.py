@@ -2,7 +2,7 @@
 
 import pytest
 from harness import SIM, Running, read_report, run
-from staging import fake_files
+from staging import fake_files, fake_host
 
 from cluster import Cluster, expect_culprits
 
@@ -24,6 +24,15 @@ def xid(number, address=SECOND, record=900):
         ("loaded:uncorrected=2", ("fault", "ecc_error", "2 new uncorrectable")),
         ("sensor:uncorrected=2", ("warn", "ecc_error", "since the driver was loaded")),
         ("sensor:remap_failed", ("fault", "remap_failed")),
+        ("sensor:remap_failed@1 error:cuDevicePrimaryCtxRetain=46", ("fault", "remap_failed")),
+        ("sensor:xid=94", ("warn", "ecc_error", "Xid 94")),
+        ("sensor:status=16", ("reboot", "reset_needed", "returned 16")),
+        ("sensor:status=8", ("warn", "gpu_lost", "power cables")),
+        ("loaded:status=999", ("warn", "gpu_lost", "no longer answers")),
+        ("sensor:recovery_action=5", ("reboot", "reset_needed")),
+        ("sensor:max_generation=3@1 sensor:generation=3", ("warn", "pcie_degraded", "siblings' Gen5")),
+        ("gpu:architecture=75 sensor:virtualization=1 sensor:nvlinks=4", ("warn", "nvlink_down")),
+        ("error:cuDevicePrimaryCtxRetain=102", ("setup", "vgpu_unlicensed")),
         ("sensor:remap_pending", ("reboot", "reset_needed", "row remap")),
         ("loaded:remap_pending", ("reboot", "reset_needed", "row remap")),
         ("sensor:retirement_pending", ("reboot", "reset_needed", "page retirement")),
@@ -57,6 +66,7 @@ def test_one_cause_is_one_finding_on_its_gpu(sim, fault, verdict):
         "loaded:corrected loaded:replays=80",
         "sensor:status=3",
         "sensor:status=4",
+        "sensor:status=999",
         "sensor:compute_mode=3",
         "sensor:fabric=1",
         "sensor:fabric=-1 sensor:nvlinks=-1@1",
@@ -179,11 +189,58 @@ def test_a_lost_gpu_explains_cuinit(sim):
     )
 
 
-def test_a_lost_gpu_of_another_job_only_warns(sim):
-    sim(*LOADS, gpus=2, faults="sensor:lost@1", env={"CUDA_VISIBLE_DEVICES": 0}).expect(
-        "warn", "gpu_lost", "gpu 1"
+@pytest.mark.parametrize(("arguments", "env"), [(["--gpus", 0], {}), ([], {"CUDA_VISIBLE_DEVICES": 0})])
+def test_a_lost_gpu_of_another_job_warns_unless_it_breaks_nccl(sim, arguments, env):
+    lost = {"gpus": 2, "faults": "sensor:lost@1", "env": env}
+    assert len(sim(*LOADS, *arguments, **lost).expect("warn", "gpu_lost", "gpu 1")["findings"]) == 1
+    assert len(sim(*arguments, **lost).expect("fault", "gpu_lost", "gpu 1")["findings"]) == 1
+
+
+@pytest.mark.parametrize("fault", ["sensor:lost", "sensor:status=999"])
+@pytest.mark.parametrize("env", [{}, {"CUDA_VISIBLE_DEVICES": "0,1"}])
+def test_a_lost_gpu_of_ours_that_cuda_leaves_out(sim, fault, env):
+    sim(*LOADS, gpus=2, faults=f"{fault}@1 gpu:unlisted@1", env=env).expect("fault", "gpu_lost", "gpu 1")
+
+
+def test_the_log_names_a_gpu_that_cuda_does_not_show(sim, tmp_path):
+    fake_host(tmp_path, [("0000:1a:00.0", "nvidia"), (f"{SECOND}.0", "nvidia")])
+    host = fake_files(tmp_path, {"dev/kmsg": xid(79)})
+    said = f"{SECOND}.0 has fallen off the bus"
+    sim(faults="error:cuInit=999", env=host).expect("fault", "gpu_lost", said)
+    sim(*LOADS, "--expect-gpus", 2, env=host).expect("fault", "gpu_lost", said)
+    sim(*LOADS, env=host).expect("warn", "gpu_lost", said)
+
+
+def test_a_pending_remap_explains_cuinit(sim):
+    sim(gpus=2, faults="sensor:remap_pending@1 error:cuInit=999").expect(
+        "reboot", "reset_needed", "gpu 1", "999"
     )
-    sim(*LOADS, "--gpus", 0, gpus=2, faults="sensor:lost@1").expect("pass")
+
+
+@pytest.mark.parametrize(("tolerated", "reason"), [("xid", "wrong_result"), ("wrong_result", "xid")])
+def test_an_xid_and_a_wrong_result_both_stand(sim, tolerated, reason):
+    sim("--only", "health,gemm", "--tolerate", tolerated, faults="corrupt:gemm sensor:xid=74").expect(
+        "fault", reason
+    )
+
+
+@pytest.mark.parametrize(
+    ("faults", "reason"),
+    [
+        ("gpu:mig sensor:remap_failed", "remap_failed"),
+        ("sensor:nvlinks=-1@1 error:ncclCommInitRank=3@1", "nvlink_down"),
+        ("sensor:remap_failed@1 error:ncclAllReduce=3", "remap_failed"),
+    ],
+)
+def test_neither_slices_nor_groups_repeat_a_cause(sim, faults, reason):
+    result = sim("--only", "health,nccl", gpus=3, faults=faults, env={"SIM_ONE_CARD": 1})
+    assert len(result.expect("fault", reason)["findings"]) == 1
+
+
+def test_what_shows_only_after_a_burn_across_nodes():
+    sound, worn = Cluster(SIM, 2, "--only", "health", "--burn", 1).run(faults={1: "loaded:remap_pending"})
+    sound.expect("pass")
+    worn.expect("reboot", "reset_needed")
 
 
 def test_a_fabric_in_progress_is_waited_for(tmp_path):

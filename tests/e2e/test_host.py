@@ -28,7 +28,7 @@ def test_a_driver_off_the_path_is_named_and_not_used():
 
 
 def test_uvm_that_is_absent_or_made_by_us(sim, tmp_path):
-    host = fake_files(tmp_path, {"dev/nvidiactl": ""})
+    host = fake_files(tmp_path, {"dev/nvidiactl": "", "proc/driver/nvidia/version": "NVRM 580.1.2"})
     sim(faults="error:cuInit=999", env=host).expect("setup", "uvm_missing", "/dev/nvidia-uvm is absent")
     assert "at boot" in sim(*QUICK, faults="host:makes_uvm", env=host).expect("warn", "uvm_missing")["remedy"]
     sim(*QUICK, env=host).expect("pass")

@@ -104,8 +104,8 @@ def test_spellings_of_a_budget(sim, arguments, budget_ms):
     [
         (["--only", "GEMM, memory"], {}, {"gemm", "memory"}),
         (["--only", "gemm,", "--only", "pcie"], {}, {"gemm", "pcie"}),
-        (["--only", "compute", "--skip", "gemm-large,Launch"], {}, {"gemm"}),
-        (["--skip", "driver,node,comm,compute"], {}, set()),
+        (["--only", "compute", "--skip", "gemm-large,Launch"], {}, {"sm", "gemm"}),
+        (["--skip", "driver,node,comm,compute,models"], {}, set()),
         ([], {"SELFTEST_ONLY": "memory\r", "SELFTEST_SKIP": "", "SELFTEST_GPUS": "\r"}, {"memory"}),
         (["--only", "pcie"], {"SELFTEST_ONLY": "memory"}, {"pcie"}),
     ],

@@ -110,7 +110,8 @@ def test_a_real_driver_library_without_its_kernel_module():
     library = next((ROOT / "build/libcuda1").rglob("libcuda.so.1"), None)
     if library is None:
         pytest.skip("Debian's driver library could not be fetched")
-    result = run(SHIPPED, env={"LD_LIBRARY_PATH": library.parent})
+    # As the real root, the library would create /dev/nvidiactl on this machine.
+    result = run(SHIPPED, env={"LD_LIBRARY_PATH": library.parent}, prefix=unshare())
     if toolkit("CUDA_RELEASE").startswith("12"):
         result.expect("setup", "no_gpu", "CUDA_ERROR_NO_DEVICE", "no nvidia module")
     else:

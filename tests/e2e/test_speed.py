@@ -85,7 +85,7 @@ def test_min_is_the_operators_floor(sim):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["--min", "gemm_fp16_tflops=1"],
+        ["--min", "gemm_fp8_tflops=1"],
         ["--min", "allreduce_busbw_gbps=1"],
         ["--min", "memory_gbps=1", "--skip", "memory"],
         ["--only", "allreduce"],
@@ -93,4 +93,4 @@ def test_min_is_the_operators_floor(sim):
     ],
 )
 def test_what_was_asked_for_and_does_not_apply_is_not_tested(sim, arguments):
-    sim(*arguments).expect("incomplete", "not_tested")
+    sim(*arguments, faults="gpu:architecture=80").expect("incomplete", "not_tested")

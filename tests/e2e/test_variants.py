@@ -20,6 +20,7 @@ def test_a_slim_file_skips_what_needs_cublas_and_runs_the_rest(tmp_path):
     assert result["checks"]["overlap"] == "pass" and result["metrics"]["sm_tensor_tflops"] == pytest.approx(
         600
     )
+    run(SLIM, "--only", "models").expect("incomplete", "not_tested", "--only")
     run(SLIM, "--only", "gemm").expect("incomplete", "not_tested", "slim")
     run(SLIM, "--min", "gemm_bf16_tflops=1").expect("incomplete", "not_tested", "slim")
 

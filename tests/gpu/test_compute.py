@@ -68,3 +68,13 @@ def test_compute_sanitizer_finds_nothing_in_our_kernels(tool):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0 and done.stdout.count("ok\t") == len(checks), done.stdout[-3000:]
     assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout)
+
+
+def test_memory_tests_what_gemm_large_hands_on():
+    """The drill strikes each piece alike, and all but the last are gemm_large's."""
+    both = ["--only", "gemm_large,memory"]
+    assert selftest(*both).expect("pass")["metrics"]["memory_tested_pct"] == pytest.approx(99.5, abs=0.1)
+    for seed in range(3):
+        selftest(*both, "--inject", "memory", "--seed", seed).expect(
+            "fault", "wrong_result", "memory: 1 wrong word"
+        )

@@ -68,7 +68,7 @@ def told_by_nvidia_smi():
         "pcie_max_width": total(f"{link}/link_widths/max_link_width"),
         "pcie_replays": total("pci/replay_counter"),
         "temperature_c": pytest.approx(total("temperature/gpu_temp"), abs=10),
-        "power_limit_w": total("gpu_power_readings/requested_power_limit"),
+        "power_limit_w": total("gpu_power_readings/current_power_limit"),
         "default_power_limit_w": total("gpu_power_readings/default_power_limit"),
         "mig_enabled": choice("mig_mode/current_mig", "Disabled", "Enabled"),
         "compute_mode": choice("compute_mode", "Default", "", "Prohibited", "Exclusive_Process"),
@@ -87,7 +87,7 @@ def test_health_agrees_with_nvidia_smi(tmp_path):
     selftest("--only", "health,pcie,sm", "--report", tmp_path / "r").expect("pass")
     ours, told = read_report(tmp_path / "r")["ranks"][0]["health"], told_by_nvidia_smi()
     print(ours)
-    not_nvml = {"load_samples", "slowdowns", "logged_xids", "contained_xids", "pcie_slot_width"}
+    not_nvml = {"nvml_error", "load_samples", "slowdowns", "logged_xids", "contained_xids", "pcie_slot_width"}
     assert {"nvlinks_active": 0} | {name: ours[name] for name in ours.keys() - not_nvml} == told
 
 

@@ -1,7 +1,7 @@
 """The pruned and the slim file on a real GPU."""
 
 from gpu import card
-from harness import build_variant, run
+from harness import SHIPPED, build_variant, run
 
 
 def architecture():
@@ -9,11 +9,11 @@ def architecture():
 
 
 def test_a_pruned_file_passes_every_check():
-    result = run(build_variant(architecture()), "--gpus", 0).expect("pass")
-    assert (
-        result["checks"]["resnet"] == "pass"
-        and sum(name.startswith("gemm_") for name in result["metrics"]) >= 4
+    pruned, full = (
+        run(file, "--gpus", 0).expect("pass") for file in (build_variant(architecture()), SHIPPED)
     )
+    assert pruned["checks"] == full["checks"] and pruned["metrics"].keys() == full["metrics"].keys()
+    assert pruned["metrics"]["gemm_bf16_tflops"] > 0.9 * full["metrics"]["gemm_bf16_tflops"]
 
 
 def test_a_slim_file_tests_the_tensor_cores_and_burns():

@@ -46,7 +46,7 @@ FIGURE(nvmlDeviceGetMaxPcieLinkWidth, "max_width", 16)
 FIGURE(nvmlDeviceGetPcieReplayCounter, "replays", 300)
 FIGURE(nvmlDeviceGetPowerUsage, "power", 693000)
 FIGURE(nvmlDeviceGetEnforcedPowerLimit, "power_limit", 700000)
-FIGURE(nvmlDeviceGetPowerManagementLimit, "power_limit", 700000)
+
 FIGURE(nvmlDeviceGetPowerManagementDefaultLimit, "default_power_limit", 700000)
 
 nvmlReturn_t nvmlInit_v2(void)
@@ -200,7 +200,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, unsigned *celsius)
 {
     *celsius = 65;
-    return NVML_SUCCESS;
+    return status_of(device);
 }
 
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t clock, unsigned *mhz)
@@ -243,6 +243,10 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
 nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, unsigned timeout_ms)
 {
     static bool sent;
+    for (uint32_t gpu = 0; gpu < sim_gpu_count(); gpu++) {
+        if (reading((nvmlDevice_t)&handles[gpu], "lost", 0))
+            return NVML_ERROR_GPU_IS_LOST;
+    }
     *event = (nvmlEventData_t){.eventData = (uint64_t)sim_fault("sensor", "xid")};
     if (event->eventData == 0 || sent || sim.clock_ns == 0)
         return NVML_ERROR_TIMEOUT;

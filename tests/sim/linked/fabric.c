@@ -67,7 +67,8 @@ bool fabric_carry_on(struct ncclComm *comm, bool connected)
         comm->trouble = ncclRemoteError;
         sim.stream_stuck = true;
         star_close(&comm->star);
-        star_close(&comm->pair);
+        star_close(&comm->pairs[0]);
+        star_close(&comm->pairs[1]);
     }
     return !sim.stream_stuck;
 }
@@ -110,19 +111,16 @@ void fabric_trade(struct ncclComm *comm, uint32_t peer, const void *send, void *
     fabric_suffer(&condition, "pair");
     fabric_suffer_link(&condition, comm, peer);
     sim.stream_stuck |= condition.stall;
-    if (comm->pair.size == 0 || comm->partner != peer) {
-        star_close(&comm->pair);
-        comm->partner = peer;
-        fabric_carry_on(comm, star_connect(&comm->pair, &comm->members[higher ? comm->star.rank : peer].door,
-                                           2, !higher));
-    }
+    struct star *pair = &comm->pairs[!higher && peer == comm->star.size - 1];
+    if (pair->size == 0)
+        fabric_carry_on(comm,
+                        star_connect(pair, &comm->members[higher ? comm->star.rank : peer].door, 2, !higher));
     char *both = calloc(3, bytes);
     char *own = both + 2 * bytes;
     if (send != NULL)
         memcpy(own, send, bytes);
     own[bytes - 1] ^= condition.corrupt ? 0x40 : 0;
-    if (!sim.stream_stuck && fabric_carry_on(comm, fabric_share(&comm->pair, own, bytes, both)) &&
-        receive != NULL)
+    if (!sim.stream_stuck && fabric_carry_on(comm, fabric_share(pair, own, bytes, both)) && receive != NULL)
         memcpy(receive, both + (higher ? bytes : 0), bytes);
     sim.clock_ns += pair_latency_ns / condition.speed;
     free(both);

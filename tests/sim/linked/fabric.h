@@ -15,8 +15,7 @@ struct ncclComm {
     struct star star;
     struct member *members;
     ncclResult_t trouble;
-    struct star pair;
-    uint32_t partner;
+    struct star pairs[2]; /* the second is rank 0's with the odd rank */
 };
 
 /* What one rank brings to an operation, and then what all of them suffer. */
