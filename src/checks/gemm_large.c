@@ -34,7 +34,7 @@ void check_gemm_large(struct task *task)
     product_drill(task, &product);
     product_compare(task, &product);
     product_judge(task, &product);
-    /* The driver clears what is freed, and `memory`, which comes next, would wait 80 ms for that. */
+    /* `memory` comes next, and freeing these only for it to take them again would cost 35 ms. */
     task->gpu->hands_on = task_chose(task, CHECK_MEMORY) && !task->stopped;
     if (seconds > 0)
         record_measure(task->record, METRIC_GEMM_LARGE_TIME, seconds * 1e3);

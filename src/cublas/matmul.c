@@ -3,6 +3,7 @@
 #include "common/util.h"
 
 #include <cublasLt.h>
+#include <malloc.h>
 #include <pthread.h>
 
 enum { PLAN_LIMIT = 128 };
@@ -174,6 +175,8 @@ void matmul_prepare(struct task *task, const struct matmul *matmuls, uint32_t co
             plans[plan_count++].matmul = matmuls[i];
     }
     make_plans(task, plans + first, plan_count - first);
+    if (plan_count > first + 1)
+        malloc_trim(0);
 }
 
 /* NULL if the task has stopped. */

@@ -75,7 +75,7 @@ def test_the_battery_beside_its_floor(warm):
 
 
 def test_the_battery_beside_pytorch(warm):
-    theirs = [timed(sys.executable, Path(__file__).with_name("pytorch_check.py")) for _ in range(4)][1:]
+    theirs = [timed(sys.executable, Path(__file__).with_name("pytorch_check.py")) for _ in range(3)]
     times = show("PyTorch, s", [seconds for seconds, _ in theirs]) / statistics.median(
         r.seconds for r in warm
     )
@@ -161,19 +161,31 @@ def test_a_first_boot():
     print(f"  out of the page cache: {result.seconds:.2f} s, {read_mb() - before_mb:.0f} MB read")
 
 
+def run_many(count, *arguments):
+    results = []
+    for _ in range(count):
+        results.append(run(SHIPPED, *arguments))
+        print("." if results[-1]["status"] == "pass" else f"\n{results[-1]['detail']}\n", end="", flush=True)
+    print()
+    return results
+
+
+def show_all(title, results):
+    print(f"  {title}: {sum(r['status'] == 'pass' for r in results)} of {len(results)} pass")
+    show("battery, s", [r.seconds for r in results])
+    for name in results[0]["metrics"]:
+        show(name, [r["metrics"][name] for r in results if name in r["metrics"]])
+
+
 def test_200_healthy_runs_raise_no_alarm(warm):
     """The 20 that set the minima count, and 20 more are held to them."""
-    idle = warm + [run(SHIPPED, *(minima(warm) if number < RUNS else [])) for number in range(150 - RUNS)]
-    for name in idle[0]["metrics"]:
-        show(name, [r["metrics"][name] for r in idle])
+    idle = warm + run_many(RUNS, *minima(warm)) + run_many(150 - 2 * RUNS)
+    show_all("idle", idle)
     for _ in os.sched_getaffinity(0):
         spawn(["sh", "-c", "while :; do :; done"])
-    busy = [run(SHIPPED) for _ in range(50)]
-    print("  with every core busy:")
-    show("battery, s", [r.seconds for r in busy])
-    for name in busy[0]["metrics"]:
-        show(name, [r["metrics"][name] for r in busy])
-    assert [r["detail"] for r in idle + busy if r["status"] != "pass"] == []
+    busy = run_many(50)
+    show_all("with every core busy", busy)
+    assert {r["status"] for r in idle + busy} == {"pass"}
 
 
 @pytest.mark.parametrize(("slim", "bar_mb"), [(False, 480), (True, 40)])

@@ -112,12 +112,12 @@ def cgroup_files(limit, used_mib=0):
 
 def test_a_memory_limit_is_looked_at_before_the_workers_start(sim, tmp_path):
     host = fake_files(tmp_path, cgroup_files(512 << 20))
-    sim(faults="crash:cuInit", env=host).expect("setup", "host_memory", "limit is 512 MiB", "needs 700 MiB")
+    sim(faults="crash:cuInit", env=host).expect("setup", "host_memory", "limit is 512 MiB", "needs 768 MiB")
     sim(*QUICK, "--tolerate", "host_memory", env=host).expect("warn", "host_memory")
     fake_files(tmp_path, cgroup_files(4 << 30, used_mib=1024))
     result = sim(gpus=8, faults="crash:cuDevicePrimaryCtxRetain", env=host)
     assert (
-        len(result.expect("setup", "host_memory", "1024 are in use", "8 GPUs need 700 MiB each")["findings"])
+        len(result.expect("setup", "host_memory", "1024 are in use", "8 GPUs need 768 MiB each")["findings"])
         == 1
     )
     sim(*QUICK, "--gpus", "0,1,2,3", gpus=8, env=host).expect("pass")

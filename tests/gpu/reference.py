@@ -1,6 +1,11 @@
-"""The two models in PyTorch's own layers, to hold the rig's dump to."""
+"""The two models in PyTorch's own layers.
 
-import subprocess
+`reference.py MODEL FOLDER LOSS...` takes the rig's dump, and prints the worst relative errors of the losses
+and of the first gradients. It is a program, since PyTorch may open a context that would outlast a test.
+"""
+
+import sys
+from pathlib import Path
 
 import torch
 from torch.nn import functional
@@ -46,9 +51,7 @@ def load(folder, name, dtype=torch.float32):
     ]
 
 
-def compare(rig, name, folder, **options):
-    """The worst relative errors of the losses over all steps, and of the first step's gradient matrices."""
-    losses = [float(word) for word in subprocess.check_output([rig, "dump", name, folder], **options).split()]
+def compare(name, folder, losses):
     weights = [matrix.double().requires_grad_() for matrix in load(folder, "weights")]
     answers = load(folder, "answers", torch.int32)[0].long().flatten()
     if name == "resnet":
@@ -69,3 +72,6 @@ def compare(rig, name, folder, **options):
         ]
         optimiser.step()
     return torch.tensor(loss_errors).max().item(), torch.tensor(gradient_errors).max().item()
+
+
+print(*compare(sys.argv[1], Path(sys.argv[2]), [float(word) for word in sys.argv[3:]]))
