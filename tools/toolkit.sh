@@ -156,6 +156,7 @@ build_targets() {
     need make "${CC:-gcc}" "${CXX:-g++}" objdump strip awk sha256sum flock
     [ -f "$("${CC:-gcc}" -print-file-name=libc.a)" ] || die "missing libc.a (libc6-dev or glibc-static)"
     [ -f "$("${CXX:-g++}" -print-file-name=libstdc++.a)" ] || die "missing libstdc++.a (libstdc++-static)"
+    unset LD_RUN_PATH # the worker must find the driver only where any other program would
     mkdir -p build
     exec 9>build/lock
     flock 9

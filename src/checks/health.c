@@ -66,7 +66,7 @@ static void read_nvlinks(struct task *task, nvmlDevice_t device, int64_t *values
             continue;
         for (uint32_t i = 0; i < COUNT_OF(counters) && state == NVML_FEATURE_ENABLED; i++)
             fields[count++] = (nvmlFieldValue_t){.fieldId = counters[i], .scopeId = link};
-        values[READING_NVLINKS] = count / COUNT_OF(counters);
+        values[READING_NVLINKS] = (int64_t)(count / COUNT_OF(counters));
     }
     values[READING_NVLINK_ERRORS] = sum_fields(task, device, fields, count);
     values[READING_FABRIC_STATE] = management_fabric_state(task, device, &failed);

@@ -101,7 +101,8 @@ struct group {
 /* Pairs lie half a group apart, and so on two nodes if it has two. The odd rank has rank 0, afterwards. */
 static inline uint32_t group_partner(uint32_t rank, uint32_t size)
 {
-    return rank < size / 2 ? rank + size / 2 : (rank - size / 2) % (size / 2);
+    const uint32_t half = size / 2;
+    return rank < half ? rank + half : rank < 2 * half ? rank - half : 0;
 }
 
 struct step {

@@ -3,7 +3,6 @@
 #include "common/util.h"
 
 #include <cublasLt.h>
-#include <malloc.h>
 #include <pthread.h>
 
 enum { PLAN_LIMIT = 128 };
@@ -24,10 +23,10 @@ static const struct {
 
 /* Choosing an algorithm is slow, so plans last as long as the worker. */
 static struct plan {
-    struct matmul matmul;
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t a, b, c;
     cublasLtMatmulAlgo_t algorithm;
+    struct matmul matmul;
     bool supported;
     bool has_run;
 } plans[PLAN_LIMIT];
@@ -123,10 +122,10 @@ static void make_plan(struct task *task, struct plan *plan)
 
 struct helper {
     struct plan *plan;
-    struct task task;
-    struct record record;
-    struct progress progress;
     pthread_t thread;
+    struct task task;
+    struct progress progress;
+    struct record record;
     bool started;
 };
 
@@ -175,8 +174,6 @@ void matmul_prepare(struct task *task, const struct matmul *matmuls, uint32_t co
             plans[plan_count++].matmul = matmuls[i];
     }
     make_plans(task, plans + first, plan_count - first);
-    if (plan_count > first + 1)
-        malloc_trim(0);
 }
 
 /* NULL if the task has stopped. */

@@ -92,7 +92,7 @@ static int32_t rank_at_fault(const struct inquiry *inquiry, int32_t unit)
             continue;
         rates[count] = ledger_outcome(ledger, trial).kind == OUTCOME_PASSED;
         if (inquiry_is_about_speed(inquiry))
-            ledger_value(ledger, trial, inquiry->metric, &rates[count]);
+            ledger_value(trial, inquiry->metric, &rates[count]);
         best = MAX(best, rates[count]);
         ranks[count++] = ledger->entries[trial->first].job.rank;
     }

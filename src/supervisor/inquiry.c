@@ -132,7 +132,7 @@ static void collect_pairs(struct inquiry *inquiry)
         pair.evidence = outcome.evidence;
         pair.retested = trial->purpose == PURPOSE_RETEST;
         if (inquiry_is_about_speed(inquiry))
-            ledger_value(ledger, trial, inquiry->metric, &pair.rate);
+            ledger_value(trial, inquiry->metric, &pair.rate);
         if (pair.passes + pair.failures > 0)
             inquiry->pairs[inquiry->pair_count++] = pair;
     }

@@ -11,7 +11,8 @@ const char *const purpose_names[PURPOSE_COUNT] = {
 void ledger_add_trial(struct ledger *ledger, enum check check, enum purpose purpose, int32_t unit_a,
                       int32_t unit_b)
 {
-    const struct trial trial = {check, purpose, ledger->round, {unit_a, unit_b}, ledger->entry_count, 0};
+    const struct trial trial = {
+        check, purpose, ledger->round, {unit_a, unit_b}, .first = ledger->entry_count};
     if (ledger->failed)
         return;
     buffer_add(&ledger->trial_storage, &trial, sizeof trial);
@@ -41,6 +42,8 @@ void ledger_add_answer(struct ledger *ledger, enum check check, enum purpose pur
 {
     ledger_add_trial(ledger, check, purpose, NO_UNIT, NO_UNIT);
     add_entry(ledger, &(struct entry){{.rank = rank, .check = check}, ENTRY_ANSWERED, .record = *record});
+    if (!ledger->failed)
+        ledger_close_trial(ledger, &ledger->trials[ledger->trial_count - 1]);
 }
 
 void ledger_add_note(struct ledger *ledger, enum check check, int32_t rank, const struct record *record)
@@ -86,6 +89,8 @@ struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *t
     const struct entry *seen = NULL;
     const struct entry *own = NULL;
     const struct entry *wrong = NULL;
+    if (trial->passed)
+        return (struct outcome){OUTCOME_PASSED, NULL};
     if (trial->count == 0 || ledger->entries == NULL)
         return (struct outcome){OUTCOME_UNFINISHED, NULL};
     for (uint32_t i = 0; i < trial->count; i++) {
@@ -116,26 +121,46 @@ void ledger_keep_worst(enum metric metric, double value, double *worst)
         *worst = value;
 }
 
-bool ledger_value(const struct ledger *ledger, const struct trial *trial, enum metric metric, double *value)
+static void keep_worst_measure(struct trial *trial, struct measure measure)
 {
-    double worst = -1;
-    if (trial == NULL || ledger_outcome(ledger, trial).kind != OUTCOME_PASSED)
-        return false;
-    for (uint32_t i = 0; i < trial->count; i++) {
-        double figure;
-        if (record_value(&ledger->entries[trial->first + i].record, metric, &figure))
-            ledger_keep_worst(metric, figure, &worst);
+    for (struct measure *kept = trial->worst; kept < trial->worst + trial->worst_count; kept++) {
+        double worst = kept->value;
+        if (kept->metric == measure.metric) {
+            ledger_keep_worst((enum metric)measure.metric, measure.value, &worst);
+            kept->value = (float)worst;
+            return;
+        }
     }
-    if (worst >= 0)
-        *value = worst;
-    return worst >= 0;
+    if (trial->worst_count < RECORD_METRICS)
+        trial->worst[trial->worst_count++] = measure;
+}
+
+void ledger_close_trial(const struct ledger *ledger, struct trial *trial)
+{
+    trial->passed = ledger_outcome(ledger, trial).kind == OUTCOME_PASSED;
+    for (uint32_t i = 0; i < trial->count; i++) {
+        const struct record *record = &ledger->entries[trial->first + i].record;
+        if (record->reason == REASON_OK)
+            trial->longest_ms = MAX(trial->longest_ms, record->elapsed_ms);
+        for (uint32_t n = 0; n < record->measure_count && trial->passed; n++)
+            keep_worst_measure(trial, record->measures[n]);
+    }
+}
+
+bool ledger_value(const struct trial *trial, enum metric metric, double *value)
+{
+    for (uint32_t i = 0; trial != NULL && i < trial->worst_count; i++) {
+        if (trial->worst[i].metric == metric) {
+            *value = trial->worst[i].value;
+            return true;
+        }
+    }
+    return false;
 }
 
 uint32_t ledger_longest_step_ms(const struct ledger *ledger, uint32_t least_ms)
 {
-    FOR_EACH (entry, ledger->entries, ledger->entry_count) {
-        if (entry->record.reason == REASON_OK)
-            least_ms = MAX(least_ms, entry->record.elapsed_ms);
-    }
+    FOR_EACH (trial, ledger->trials, ledger->trial_count)
+        least_ms = MAX(least_ms, trial->longest_ms);
     return least_ms;
 }

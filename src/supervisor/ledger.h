@@ -36,6 +36,11 @@ struct trial {
     int32_t units[2]; /* of a pair */
     uint32_t first;
     uint32_t count;
+    /* Noted when it ends, so that planning a round does not read every earlier record again. */
+    bool passed;
+    uint32_t longest_ms;
+    uint32_t worst_count;
+    struct measure worst[RECORD_METRICS];
 };
 
 struct ledger {
@@ -79,11 +84,14 @@ struct outcome {
 
 struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *trial);
 
+/* Call it when all of the trial's entries have their answers. */
+void ledger_close_trial(const struct ledger *ledger, struct trial *trial);
+
 /* Whether the entry failed in a way that points at its own rank. */
 bool ledger_is_own_failure(const struct entry *entry);
 
-/* The figure of the trial's worst rank. */
-bool ledger_value(const struct ledger *ledger, const struct trial *trial, enum metric metric, double *value);
+/* The figure of the worst rank of a trial that has passed. `trial` may be NULL. */
+bool ledger_value(const struct trial *trial, enum metric metric, double *value);
 
 /* Keeps the worse of two figures in *worst, which is negative until there is one. */
 void ledger_keep_worst(enum metric metric, double value, double *worst);

@@ -200,8 +200,8 @@ bool node_value(const struct node *node, uint32_t rank, enum metric metric, doub
 {
     const struct ledger *ledger = &node->ledger;
     const enum check check = metrics[metric].check;
-    return ledger_value(ledger, ledger_find(ledger, check, PURPOSE_CONFIRM, (int32_t)rank), metric, value) ||
-           ledger_value(ledger, ledger_find(ledger, check, PURPOSE_FIRST, (int32_t)rank), metric, value);
+    return ledger_value(ledger_find(ledger, check, PURPOSE_CONFIRM, (int32_t)rank), metric, value) ||
+           ledger_value(ledger_find(ledger, check, PURPOSE_FIRST, (int32_t)rank), metric, value);
 }
 
 bool node_is_judged(const struct node *node, uint32_t rank)

@@ -219,7 +219,7 @@ static void add_step(struct buffer *out, const struct ledger *ledger, const stru
     json_open(out, "metrics", '{');
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         double value;
-        if (metrics[metric].check == trial->check && ledger_value(ledger, trial, metric, &value))
+        if (metrics[metric].check == trial->check && ledger_value(trial, metric, &value))
             json_figure(out, metrics[metric].name, value);
     }
     json_close(out, '}');

@@ -89,6 +89,8 @@ static void cut_short(struct run *run, struct ledger *ledger, const struct ranks
         if (entry->record.reason == REASON_NOT_RUN && call[0] == '\0')
             TEXT_SET(call, "%s", entry->record.call);
     }
+    for (uint32_t i = first_trial; i < ledger->trial_count; i++)
+        ledger_close_trial(ledger, &ledger->trials[i]);
     run_cut(run, check, call);
 }
 
@@ -102,9 +104,13 @@ bool round_run(struct run *run, struct ledger *ledger, const struct ranks *ranks
     rows_round(run, &ledger->trials[first]);
     while (!run_must_stop(run)) {
         enum advance next = ADVANCE_DONE;
-        for (const struct trial *trial = ledger->trials + first; trial < ledger->trials + ledger->trial_count;
+        for (struct trial *trial = ledger->trials + first; trial < ledger->trials + ledger->trial_count;
              trial++) {
-            const enum advance own = advance(run, ranks, &ledger->entries[trial->first], trial->count);
+            const enum advance own = trial->passed
+                                         ? ADVANCE_DONE
+                                         : advance(run, ranks, &ledger->entries[trial->first], trial->count);
+            if (own == ADVANCE_DONE && !trial->passed)
+                ledger_close_trial(ledger, trial);
             next = MAX(next, own);
         }
         if (next == ADVANCE_DONE)

@@ -136,8 +136,8 @@ bool scope_value(const struct scope *scope, enum metric metric, double *value)
 {
     const struct ledger *ledger = &scope->ledger;
     const enum check check = metrics[metric].check;
-    return ledger_value(ledger, ledger_find(ledger, check, PURPOSE_CONFIRM, NO_RANK), metric, value) ||
-           ledger_value(ledger, ledger_find(ledger, check, PURPOSE_FIRST, NO_RANK), metric, value);
+    return ledger_value(ledger_find(ledger, check, PURPOSE_CONFIRM, NO_RANK), metric, value) ||
+           ledger_value(ledger_find(ledger, check, PURPOSE_FIRST, NO_RANK), metric, value);
 }
 
 static bool is_uniform(const struct scope *scope)
@@ -153,7 +153,7 @@ static bool is_uniform(const struct scope *scope)
 static double excess(const struct ledger *ledger, const struct trial *trial, enum metric metric,
                      uint32_t *position)
 {
-    double *times = calloc(trial->count, sizeof *times);
+    double *times = calloc(trial->count + 1, sizeof *times);
     uint32_t slowest = 0;
     if (times == NULL)
         return 0;
@@ -177,7 +177,8 @@ static void compare_pairs(struct lag *lag, const struct scope *scope, enum metri
     const enum check check = metrics[metric].check;
     const struct trial *first = ledger_find(ledger, check, PURPOSE_FIRST, NO_RANK);
     const struct trial *confirmation = ledger_find(ledger, check, PURPOSE_CONFIRM, NO_RANK);
-    if (first == NULL || first->count != scope->unit_count * unit_rank_count(scope->units))
+    if (first == NULL || first->count < 2 ||
+        first->count != scope->unit_count * unit_rank_count(scope->units))
         return; /* between uneven nodes, some pairs stay within one */
     const struct entry *entries = &ledger->entries[first->first];
     uint32_t slowest = first->count;

@@ -33,6 +33,7 @@ def test_the_real_libraries_are_inside_and_the_simulator_is_not():
     )
     assert not re.search(r" sim_", symbols)
     headers = subprocess.check_output(["objdump", "-p", ROOT / "build/worker"], text=True)
+    assert not re.search("RPATH|RUNPATH", headers)
     for library in re.findall(r"NEEDED\s+(\S+)", headers):
         assert re.match(r"(lib(c|m|dl|rt|pthread)|ld-linux-x86-64)\.so", library)
 

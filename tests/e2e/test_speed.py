@@ -40,7 +40,8 @@ def test_a_similar_name_borrows_no_floor(sim, model):
 )
 def test_host_speeds_only_warn_unless_strict(sim, what, reason):
     sim(gpus=3, faults=f"speed:{what}=40@1").expect("warn", reason, "gpu 1", "40% of its 2 siblings")
-    sim("--strict", gpus=3, faults=f"speed:{what}=40@1").expect("slow", reason)
+    sim("--strict", gpus=3, faults=f"speed:{what}=80@1").expect("slow", reason)
+    sim("--strict", gpus=3, faults=f"speed:{what}=82@1").expect("pass")
 
 
 @pytest.mark.parametrize("kind", ["mig", "virtual", "other_model"])

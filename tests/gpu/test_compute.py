@@ -61,11 +61,12 @@ def test_a_thousand_flipped_bits_are_caught(check, count, kinds):
     assert len(struck) == kinds
 
 
+@pytest.mark.parametrize("checks", ["pcie launch memory", "sm", "gemm", "mini_gpt resnet"])
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_compute_sanitizer_finds_nothing_in_our_kernels(tool):
+def test_compute_sanitizer_finds_nothing_in_our_kernels(tool, checks):
     kernels = re.findall(r"X\([A-Z_]+, ([a-z_]+)\)", (ROOT / "kernels/kernels.h").read_text())
     ours = [word for kernel in kernels for word in ("--kernel-name", f"kne={kernel}")]
-    checks = ["pcie", "launch", "sm", "gemm", "memory", "mini_gpt", "resnet"]
+    checks = checks.split()
     command = [
         "compute-sanitizer",
         "--tool",

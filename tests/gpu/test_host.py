@@ -124,16 +124,23 @@ def test_the_stub_first_on_the_path(tmp_path):
 
 
 def test_the_driver_off_the_path(tmp_path):
-    """The loader loses its cache, and sees its own folder without the driver."""
+    """The loader loses its cache, and sees its folders without the driver. On failure its log shows."""
     script = """
-        mkdir "$1/real" "$1/view"; mount --bind "$2" "$1/real"; ln -s "$1/real"/* "$1/view"
-        rm -f "$1"/view/libcuda.so*
         mount -t tmpfs none /run; mkdir -p /run/opengl-driver/lib
-        cp "$3" /run/opengl-driver/lib/libcuda.so.1
-        mount --bind /dev/null /etc/ld.so.cache; mount --bind "$1/view" "$2"
+        cp "$2" /run/opengl-driver/lib/libcuda.so.1
+        mount --bind /dev/null /etc/ld.so.cache
+        for folder in $(/lib64/ld-linux-x86-64.so.2 --help | awk '/system search path/ { print $1 }'); do
+            [ -e "$folder/libcuda.so.1" ] || continue
+            real=$(mktemp -dp "$1"); view=$(mktemp -dp "$1")
+            mount --rbind "$folder" "$real"; ln -s "$real"/* "$view"; rm "$view/libcuda.so.1"
+            mount --bind "$view" "$folder"
+        done
     """.strip()
-    prefix = privately(script, tmp_path, loaded_path("libm.so.6").parent, loaded_path("libcuda.so.1"))
-    result = selftest(prefix=prefix, env={"LD_LIBRARY_PATH": ""}).expect("setup", "driver_off_path")
+    env = {"LD_LIBRARY_PATH": "/nonexistent", "LD_DEBUG": "libs"}
+    result = selftest(
+        "--only", "driver", "-v", prefix=privately(script, tmp_path, loaded_path("libcuda.so.1")), env=env
+    )
+    result.expect("setup", "driver_off_path")
     assert re.search(r"lies in /(usr/local/nvidia|run/opengl-driver)/lib", result["detail"])
 
 

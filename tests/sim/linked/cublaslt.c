@@ -186,8 +186,8 @@ static double *decode_runs(const struct type *type, struct operand_view view, ui
 }
 
 /* Several lanes at a time, and unchecked: this loop would else be most of a test run. */
-__attribute__((no_sanitize("address", "undefined"), target_clones("avx2", "default"))) static double
-dot(const double *a, const double *b, uint64_t depth)
+__attribute__((no_sanitize("address", "undefined"))) static double dot(const double *a, const double *b,
+                                                                       uint64_t depth)
 {
     typedef double lanes __attribute__((vector_size(32), aligned(8)));
     lanes sums = {0};
