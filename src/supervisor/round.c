@@ -6,7 +6,7 @@
 /* When one rank breaks off, the others would wait for it for ever. They get this long to report first. */
 enum { GRACE_MS = 200 };
 
-enum { RANKS_PER_MS = 2048 };
+enum { RANKS_PER_MS = 8192 };
 
 struct tally_of_ranks {
     uint32_t unanswered;

@@ -36,7 +36,6 @@
     X(MemAlloc, "_v2", 3020) \
     X(MemFree, "_v2", 3020) \
     X(MemHostAlloc, "", 2020) \
-    X(MemFreeHost, "", 2000) \
     X(MemsetD32Async, "", 3020) \
     X(MemcpyHtoDAsync, "_v2", 3020) \
     X(MemcpyDtoHAsync, "_v2", 3020)

@@ -65,12 +65,6 @@ CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags)
     return *address != NULL ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult cuMemFreeHost(void *address)
-{
-    free(address);
-    return CUDA_SUCCESS;
-}
-
 CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUstream stream)
 {
     (void)stream;
