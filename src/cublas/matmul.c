@@ -179,8 +179,12 @@ void matmul_prepare(struct task *task, const struct matmul *matmuls, uint32_t co
 /* NULL if the task has stopped. */
 static struct plan *plan_for(struct task *task, const struct matmul *matmul)
 {
-    matmul_prepare(task, matmul, 1);
-    return task->stopped ? NULL : find_plan(matmul);
+    struct plan *plan = find_plan(matmul);
+    if (plan == NULL) {
+        matmul_prepare(task, matmul, 1);
+        plan = find_plan(matmul);
+    }
+    return task->stopped ? NULL : plan;
 }
 
 bool matmul_is_supported(struct task *task, const struct matmul *matmul)

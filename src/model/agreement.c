@@ -13,6 +13,11 @@ struct claim {
     uint64_t seal; /* shows that it has arrived as it was sent */
 };
 
+static uint64_t seal_of(uint64_t kind, uint64_t digest)
+{
+    return scramble(kind + scramble(digest));
+}
+
 static void agree_with_reruns(struct task *task, struct trainer *trainer, enum metric step_time)
 {
     const struct trained first = training_run(task, trainer, (struct course){.drilled = true});
@@ -47,28 +52,28 @@ struct poll {
     uint32_t alike;   /* this rank among them */
     uint32_t backers; /* of `leader` */
     uint64_t leader;
-    bool intact;
 };
 
 static struct poll take_poll(struct task *task, uint64_t digest)
 {
     const uint64_t kind = kind_of(&task->step->gpu);
-    const struct claim own = {kind, digest, scramble(kind + scramble(digest))};
+    const struct claim own = {kind, digest, seal_of(kind, digest)};
     const struct group *group = &task->step->group;
     const CUdeviceptr all = gpu_allocate(task, group->size * sizeof own);
     const CUdeviceptr sent = gpu_allocate(task, sizeof own);
     struct claim *claims = training_allocate(task, group->size, sizeof own);
     uint64_t *digests = training_allocate(task, group->size, sizeof *digests);
     struct poll poll = {0};
+    bool intact = false;
     gpu_poison(task, all, group->size * sizeof own);
     gpu_write(task, sent, &own, sizeof own);
     if (digests != NULL &&
         COLLECTIVE(task, AllGather, gpu_pointer(sent), gpu_pointer(all), sizeof own, ncclUint8, comm.nccl,
                    task->gpu->stream) &&
         gpu_read(task, claims, all, group->size * sizeof own)) {
-        poll.intact = true;
+        intact = true;
         for (uint32_t rank = 0; rank < group->size; rank++) {
-            poll.intact &= claims[rank].seal == scramble(claims[rank].kind + scramble(claims[rank].digest));
+            intact &= claims[rank].seal == seal_of(claims[rank].kind, claims[rank].digest);
             if (claims[rank].kind == own.kind)
                 digests[poll.alike++] = claims[rank].digest;
         }
@@ -76,7 +81,7 @@ static struct poll take_poll(struct task *task, uint64_t digest)
         for (uint32_t i = 0; i < poll.alike; i++)
             poll.backers += digests[i] == poll.leader;
     }
-    if (!poll.intact)
+    if (!intact)
         fail_together(task, "the ranks' digests were corrupted on their way");
     free(claims);
     free(digests);

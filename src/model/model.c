@@ -28,13 +28,18 @@ uint32_t model_sum_parts(uint32_t length)
     return (uint32_t)ceil(sqrt(length));
 }
 
+bool layer_sums_by_column(const struct layer *layer)
+{
+    return layer->kind != LAYER_SOFTMAX && layer->variant == BY_COLUMN;
+}
+
 struct tensor model_add(struct model *model, struct layer layer)
 {
     if (layer.y.rows == 0)
         layer.y = model_tensor(model, layer.x.rows, layer.x.columns);
     /* Room for the sums of both passes, and for the partial ones. */
     if (layer.kind == LAYER_NORMALIZE || layer.kind == LAYER_AFFINE || layer.kind == LAYER_SOFTMAX) {
-        const bool by_column = layer.kind != LAYER_SOFTMAX && layer.variant == BY_COLUMN;
+        const bool by_column = layer_sums_by_column(&layer);
         layer.scratch = model_tensor(model, 2 + model_sum_parts(by_column ? layer.x.rows : layer.x.columns),
                                      2 * (by_column ? layer.x.columns : layer.x.rows));
     }

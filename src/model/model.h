@@ -90,6 +90,8 @@ struct tensor model_transposed(struct tensor tensor);
 /* How many parts a sum over `length` values is made in. */
 uint32_t model_sum_parts(uint32_t length);
 
+bool layer_sums_by_column(const struct layer *layer);
+
 /* Appends a layer, and returns its y: the one given, or if that has no rows a new one of x's shape. */
 struct tensor model_add(struct model *model, struct layer layer);
 

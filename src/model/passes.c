@@ -68,7 +68,7 @@ static void sum_groups(const struct pass *pass, CUdeviceptr sums, CUdeviceptr a,
                                   groups,
                                   length,
                                   model_sum_parts(length),
-                                  layer->kind != LAYER_SOFTMAX && layer->variant == BY_COLUMN};
+                                  layer_sums_by_column(layer)};
     gpu_launch(pass->task, KERNEL_SUM_PARTS, (uint64_t)args.parts * groups, &args);
     gpu_launch(pass->task, KERNEL_SUM_FINISH, layer->scratch.columns, &args);
 }

@@ -39,8 +39,8 @@ bool node_are_siblings(const struct node *node, uint32_t rank, uint32_t other);
 bool node_is_judged(const struct node *node, uint32_t rank);
 
 /* Whether the rank can take more local steps; and whether nothing at all has failed on it. */
-bool node_is_sound(const struct node *node, uint32_t rank);
 bool node_can_work(const struct node *node, uint32_t rank);
+bool node_is_sound(const struct node *node, uint32_t rank);
 
 /* The ranks that belong in a communicator, a bit each; and those of them that are sound. */
 uint64_t node_group_ranks(const struct node *node);

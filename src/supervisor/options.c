@@ -1,7 +1,6 @@
 #include "supervisor/options.h"
 
 #include "common/build_info.h"
-
 #include "common/util.h"
 #include "supervisor/launcher.h"
 #include "supervisor/option_values.h"

@@ -138,11 +138,11 @@ static bool judge_init(struct task *task, CUresult result)
                          build_info.oldest_driver);
     if (result == CUDA_SUCCESS)
         return true;
-    if (result != CUDA_ERROR_SYSTEM_NOT_READY && facts.denied[0] != '\0')
-        return stop_with_code(task, REASON_DEVICE_DENIED, result, facts.denied);
     if (result == CUDA_ERROR_SYSTEM_NOT_READY)
         return stop_with_code(task, REASON_FABRIC_NOT_READY, result,
                               "the fabric manager must run, and match the driver");
+    if (facts.denied[0] != '\0')
+        return stop_with_code(task, REASON_DEVICE_DENIED, result, facts.denied);
     if (result != CUDA_ERROR_NO_DEVICE && facts.module_version[0] != '\0' && host_has_device("nvidiactl") &&
         !host_has_device("nvidia-uvm"))
         return stop_with_code(task, REASON_UVM_MISSING, result, "/dev/nvidia-uvm is absent");

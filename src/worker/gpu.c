@@ -47,8 +47,7 @@ bool gpu_open(struct task *task)
                 CU(task, EventCreate, &gpu->started, CU_EVENT_DEFAULT) &&
                 CU(task, EventCreate, &gpu->stopped, CU_EVENT_DEFAULT) &&
                 CU(task, MemAlloc, &gpu->tally, sizeof(struct tally)) &&
-                CU(task, MemsetD32Async, gpu->tally, 0, sizeof(struct tally) / 4, gpu->stream) &&
-                gpu_wait(task);
+                gpu_clear(task, gpu->tally, sizeof(struct tally)) && gpu_wait(task);
     return gpu->open;
 }
 
@@ -105,10 +104,10 @@ uint64_t gpu_host_buffer_bytes(const struct task *task)
 void *gpu_host_buffer(struct task *task)
 {
     struct gpu *gpu = task->gpu;
-    return gpu->host_buffer != NULL ||
-                   CU(task, MemHostAlloc, &gpu->host_buffer, gpu_host_buffer_bytes(task), 0)
-               ? gpu->host_buffer
-               : NULL;
+    if (gpu->host_buffer == NULL &&
+        !CU(task, MemHostAlloc, &gpu->host_buffer, gpu_host_buffer_bytes(task), 0))
+        return NULL;
+    return gpu->host_buffer;
 }
 
 void gpu_poison(struct task *task, CUdeviceptr address, uint64_t bytes)
@@ -117,9 +116,9 @@ void gpu_poison(struct task *task, CUdeviceptr address, uint64_t bytes)
     (void)CU(task, MemsetD32Async, address, not_a_number, bytes / 4, task->gpu->stream);
 }
 
-void gpu_clear(struct task *task, CUdeviceptr address, uint64_t bytes)
+bool gpu_clear(struct task *task, CUdeviceptr address, uint64_t bytes)
 {
-    (void)CU(task, MemsetD32Async, address, 0, bytes / 4, task->gpu->stream);
+    return CU(task, MemsetD32Async, address, 0, bytes / 4, task->gpu->stream);
 }
 
 void gpu_launch_blocks(struct task *task, enum kernel kernel, uint32_t blocks, uint32_t shared_bytes,

@@ -54,7 +54,7 @@ uint64_t gpu_host_buffer_bytes(const struct task *task);
 /* Fills an output with a value that no check expects, so that work which never ran cannot pass. */
 void gpu_poison(struct task *task, CUdeviceptr address, uint64_t bytes);
 
-void gpu_clear(struct task *task, CUdeviceptr address, uint64_t bytes);
+bool gpu_clear(struct task *task, CUdeviceptr address, uint64_t bytes);
 
 /* Launches enough blocks for `threads`, and returns how many. */
 uint32_t gpu_launch(struct task *task, enum kernel kernel, uint64_t threads, const void *args);

@@ -22,10 +22,9 @@ static void device_path(char path[static PATH_MAX], const char *pci, const char 
 
 static bool device_file_starts_with(const char *pci, const char *file, const char *prefix)
 {
-    char path[PATH_MAX];
     char text[32];
-    device_path(path, pci, file);
-    return text_read_file(path, text, sizeof text) && text_starts_with(text, prefix);
+    return host_read_file(text, sizeof text, "/sys/bus/pci/devices/%s/%s", pci, file) &&
+           text_starts_with(text, prefix);
 }
 
 static void read_bus(struct host_facts *facts)

@@ -53,8 +53,9 @@ static bool read_records(void)
 {
     char text[2 * RECORD_BYTES];
     size_t kept = 0;
-    for (ssize_t total = 0, got; total<LOG_LIMIT_BYTES; total += got> 0 ? got : RECORD_BYTES) {
-        got = read(kernel.fd, text + kept, sizeof text - kept);
+    for (ssize_t total = 0; total < LOG_LIMIT_BYTES;) {
+        const ssize_t got = read(kernel.fd, text + kept, sizeof text - kept);
+        total += got > 0 ? got : RECORD_BYTES;
         if (got < 0 && errno == EPIPE) /* the oldest records have been overwritten */
             continue;
         if (got <= 0)

@@ -10,7 +10,6 @@ static struct {
     nvmlEventSet_t events;
     int64_t ecc_errors[NVML_MEMORY_ERROR_TYPE_COUNT];
     struct readings samples;
-
 } watched;
 
 int64_t sensors_ecc_errors(struct task *task, nvmlMemoryErrorType_t type)
@@ -66,7 +65,6 @@ void sensors_sample_clocks(struct task *task)
     if (values[READING_LOAD_SAMPLES] < 0)
         values[READING_LOAD_SAMPLES] = values[READING_THROTTLED_SAMPLES] = values[READING_SLOWDOWNS] = 0;
     values[READING_LOAD_SAMPLES]++;
-
     if (slowdown_name(causes) == NULL)
         return;
     values[READING_THROTTLED_SAMPLES]++;

@@ -17,6 +17,5 @@ void sensors_sample_clocks(struct task *task);
 /* Records the burn's sensors, and any new ECC error. */
 void sensors_sample_burn(struct task *task);
 
-/* Ends every step: sends the samples up, and makes a new fatal Xid the cause of whatever the step has seen.
- */
+/* Ends every step: sends the samples up, and makes a new fatal Xid the cause of what the step has seen. */
 void sensors_end_step(struct task *task);

@@ -32,8 +32,7 @@ bool verify_found_wrong(struct task *task, struct tally *tally)
     struct gpu *gpu = task->gpu;
     const uint64_t blocks = gpu->tally_blocks;
     gpu->tally_blocks = 0;
-    if (!gpu_read(task, tally, gpu->tally, sizeof *tally) ||
-        !CU(task, MemsetD32Async, gpu->tally, 0, sizeof *tally / 4, gpu->stream))
+    if (!gpu_read(task, tally, gpu->tally, sizeof *tally) || !gpu_clear(task, gpu->tally, sizeof *tally))
         return false;
     if (tally->blocks != blocks) {
         record_fail(task->record, REASON_WRONG_RESULT,
