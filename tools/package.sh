@@ -42,15 +42,14 @@ copy_licences() {
 }
 
 stage_files() {
-    local usr=$1/usr version=$2 unit
+    local usr=$1/usr version=$2
     local doc=$usr/share/doc/selftest
     mkdir -p "$usr"/{bin,lib/systemd/system,share/man/man1} "$doc"
     cp build/selftest "$usr/bin"
     write_man_page "$version" | gzip -9n >"$usr/share/man/man1/selftest.1.gz"
-    for unit in docs/examples/*.service; do
-        sed 's|/usr/local/bin/|/usr/bin/|' "$unit" >"$usr/lib/systemd/system/${unit##*/}"
-    done
     cp -r README.md LICENSE docs "$doc"
+    sed -i 's|/usr/local/bin/|/usr/bin/|' "$doc"/docs/examples/*
+    cp "$doc"/docs/examples/*.service "$usr/lib/systemd/system"
     build/selftest --version >"$doc/BUILD"
     copy_licences "$doc/licences"
     chmod -R u=rwX,go=rX "$1"
@@ -72,6 +71,17 @@ $(build/selftest --version | sed '1d; s/^/  /')
 EOF
 }
 
+# An enabled unit that has lost its file would keep kubelet and slurmd from starting.
+write_prerm() {
+    cat >"$1/DEBIAN/prerm" <<'EOF'
+#!/bin/sh
+if [ "$1" = remove ] && command -v systemctl >/dev/null; then
+    systemctl ${DPKG_ROOT:+"--root=$DPKG_ROOT"} disable selftest.service || true
+fi
+EOF
+    chmod 755 "$1/DEBIAN/prerm"
+}
+
 make_packages() {
     need tar gzip dpkg-deb
     build_targets selftest
@@ -82,6 +92,7 @@ make_packages() {
     mkdir -p "$out/stage"
     stage_files "$out/stage" "$version"
     write_control "$out/stage" "$version"
+    write_prerm "$out/stage"
     # Most of the file is compressed already, so more effort gains little.
     tar -C "$out/stage" --owner=0 --group=0 --transform "s|^usr|$name|" -c usr | gzip -1 >"$out/$name.tar.gz" &
     dpkg-deb --root-owner-group -Zgzip -z1 --build "$out/stage" "$out/selftest_${version}_amd64.deb" >&2

@@ -11,5 +11,5 @@ case $code in
 0 | 19) exit 0 ;; # running out of time is no reason to drain
 esac
 reason=$(echo "$line" | cut -d '"' -f 10)
-/usr/bin/scontrol update "NodeName=$SLURMD_NODENAME" State=DRAIN "Reason=selftest: $reason"
+/usr/bin/scontrol update "NodeName=$SLURMD_NODENAME" State=DRAIN "Reason=selftest: ${reason:-exit code $code}"
 exit $code

@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import shutil
 import subprocess
 
 import pytest
@@ -18,9 +17,8 @@ def test_the_deb_installs_and_runs_outside_the_checkout(tmp_path):
     (deb,), (tarball,) = folder.glob("*.deb"), folder.glob("*.tar.gz")
     assert "sm_90" in subprocess.check_output(["dpkg-deb", "--field", deb, "Description"], text=True)
     (tmp_path / "var/lib/dpkg").mkdir(parents=True)
-    subprocess.run(
-        ["dpkg", f"--root={tmp_path}", "--force-not-root", "--log=/dev/null", "-i", deb], check=True
-    )
+    dpkg = ["dpkg", f"--root={tmp_path}", "--force-not-root", "--force-script-chrootless", "--log=/dev/null"]
+    subprocess.run([*dpkg, "--install", deb], check=True)
     usr = tmp_path / "usr"
     failing = FAKE_DRIVER | {"SIM_FAULTS": "error:cuInit=100"}
     run(usr / "bin/selftest", env=failing, cwd="/").expect("setup", "no_gpu")
@@ -31,7 +29,14 @@ def test_the_deb_installs_and_runs_outside_the_checkout(tmp_path):
     assert {f"share/doc/selftest/{name}" for name in extras} <= installed
     listed = subprocess.check_output(["tar", "-tf", tarball], text=True).split()
     assert {name.partition("/")[2] for name in listed if not name.endswith("/")} == installed
-    shutil.rmtree(usr)
+    assert not any(
+        "/usr/local/bin" in path.read_text() for path in (usr / "share/doc/selftest/docs/examples").iterdir()
+    )
+    gate = tmp_path / "etc/systemd/system/kubelet.service.requires/selftest.service"
+    subprocess.run(["systemctl", f"--root={tmp_path}", "enable", "selftest.service"], check=True)
+    assert gate.is_symlink()
+    subprocess.run([*dpkg, "--remove", "selftest"], check=True)
+    assert not gate.is_symlink() and not (usr / "bin/selftest").exists()
 
 
 def test_the_pinned_build_runs_on_glibc_2_28():
