@@ -202,3 +202,8 @@ def test_the_models_across_nodes(program, tmp_path, counts):
 )
 def test_the_odd_node_out_is_named(check, fault):
     expect_culprits(Cluster(SIM, 4, "--only", check).run(faults={2: fault}), {2: ("fault", "wrong_result")})
+
+
+def test_the_rig_gives_the_sanitizer_every_kernel():
+    lines = subprocess.check_output([RIG, "kernels"], env=environment(), text=True).splitlines()
+    assert set(lines) == {"ok\t"}

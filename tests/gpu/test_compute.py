@@ -61,28 +61,25 @@ def test_a_thousand_flipped_bits_are_caught(check, count, kinds):
     assert len(struck) == kinds
 
 
-@pytest.mark.parametrize("checks", ["pcie launch memory", "sm", "gemm", "mini_gpt resnet"])
+def sanitize(tool, *arguments):
+    """The rig's results, if the tool has found nothing."""
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no"]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True, check=False)
+    assert done.returncode == 0 and re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout), done.stdout[
+        -3000:
+    ]
+    return {line for line in done.stdout.splitlines() if not line.startswith("=====")}
+
+
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_compute_sanitizer_finds_nothing_in_our_kernels(tool, checks):
+def test_compute_sanitizer_finds_nothing_in_our_kernels(tool):
     kernels = re.findall(r"X\([A-Z_]+, ([a-z_]+)\)", (ROOT / "kernels/kernels.h").read_text())
     ours = [word for kernel in kernels for word in ("--kernel-name", f"kne={kernel}")]
-    checks = checks.split()
-    command = [
-        "compute-sanitizer",
-        "--tool",
-        tool,
-        "--error-exitcode",
-        "9",
-        "--report-api-errors",
-        "no",
-        *ours,
-        RIG,
-        "run",
-        *checks,
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0 and done.stdout.count("ok\t") == len(checks), done.stdout[-3000:]
-    assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout)
+    assert sanitize(tool, *ours, RIG, "kernels") == {"ok\t"}
+
+
+def test_memcheck_finds_nothing_in_the_products_either():
+    assert sanitize("memcheck", RIG, "run", "gemm") == {"ok\t"}
 
 
 def test_memory_tests_what_gemm_large_hands_on():

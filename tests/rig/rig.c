@@ -1,6 +1,7 @@
 /* Runs the worker's checks in one process on the first GPU, for tests that need many runs or the data itself.
  *
  *   rig run CHECK...           each once, with a small footprint
+ *   rig kernels                all of our kernels, without `gemm`'s products; names any that did not run
  *   rig seeds COUNT CHECK      with seeds from 0
  *   rig flips COUNT CHECK      likewise, under the `wrong` drill
  *   rig dump MODEL FOLDER      its first weights, data and gradients as files, and its losses
@@ -8,6 +9,7 @@
  * A run prints its reason, a tab and its detail. */
 #include "checks/checks.h"
 #include "common/util.h"
+#include "cublas/product.h"
 #include "model/training.h"
 #include "worker/survey.h"
 
@@ -17,27 +19,79 @@
 
 static struct step step = {.effort = EFFORT_LEAST};
 static struct record record;
+static struct gpu gpu;
 
 static struct task new_task(void)
 {
     static struct progress progress;
-    static struct gpu gpu;
     static struct link nowhere = {.fd = -1, .broken = true};
     record = (struct record){0};
     return (struct task){&step, &record, &progress, &gpu, &nowhere, .started_ms = clock_ms()};
 }
 
-static void run(const char *name)
+static void run_function(void (*check)(struct task *task))
 {
     struct task task = new_task();
-#define X(id, word, ...) \
-    if (strcmp(name, #word) == 0) \
-        check_##word(&task);
-    CHECKS(X)
-#undef X
+    check(&task);
     gpu_release(&task);
     printf("%s\t%s\n", reasons[record.reason != REASON_NOT_RUN ? record.reason : REASON_OK].name,
            record.detail);
+}
+
+static void run(const char *name)
+{
+#define X(id, word, ...) \
+    if (strcmp(name, #word) == 0) \
+        run_function(check_##word);
+    CHECKS(X)
+#undef X
+}
+
+/* What `gemm` and the drills launch, without the product itself. */
+static void surround_products(struct task *task)
+{
+    for (enum element element = 0; element < ELEMENT_COUNT; element++) {
+        const struct shape shape = product_square(task, element, PRODUCT_DEPTH_LIMIT / 4);
+        struct product product = product_open(task, &shape, 1);
+        for (enum filling filling = 0; filling < FILLING_COUNT; filling++) {
+            product_fill(task, &product, shape, filling);
+            product_drill(task, &product);
+            product_compare(task, &product);
+        }
+        gpu_delay(task, 0.001);
+        gpu_wait(task);
+        gpu_release(task);
+    }
+}
+
+static __typeof__(cu.LaunchKernel) real_launch;
+static bool launched[KERNEL_COUNT];
+
+static CUresult note_launch(CUfunction kernel, unsigned x, unsigned y, unsigned z, unsigned block_x,
+                            unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
+                            void **parameters, void **extra)
+{
+    for (uint32_t i = 0; i < KERNEL_COUNT; i++)
+        launched[i] |= gpu.kernels[i] == kernel;
+    return real_launch(kernel, x, y, z, block_x, block_y, block_z, shared_bytes, stream, parameters, extra);
+}
+
+static void run_every_kernel(void)
+{
+    void (*const steps[])(struct task * task) = {check_pcie, check_launch,   check_memory,
+                                                 check_sm,   check_mini_gpt, check_resnet};
+    real_launch = cu.LaunchKernel;
+    cu.LaunchKernel = note_launch;
+    step.flags = STEP_SHARED;
+    for (uint32_t i = 0; i < COUNT_OF(steps); i++)
+        run_function(steps[i]);
+    step.drill = DRILL_WRONG;
+    run_function(surround_products);
+#define X(id, name) \
+    if (!launched[KERNEL_##id]) \
+        puts("not_run\t" #name);
+    KERNELS(X)
+#undef X
 }
 
 static void save(struct task *task, const char *folder, const char *name, CUdeviceptr address,
@@ -83,14 +137,16 @@ int main(int argc, char **argv)
     struct task task = new_task();
     survey_take(&task, &survey);
     step.gpu = survey.gpus[0];
-    if (argc < 3 || !gpu_open(&task)) {
-        fprintf(stderr, "rig: %s\n", argc < 3 ? "see rig.c for its arguments" : record.detail);
+    if (argc < 2 || !gpu_open(&task)) {
+        fprintf(stderr, "rig: %s\n", argc < 2 ? "see rig.c for its arguments" : record.detail);
         return 1;
     }
     if (strcmp(argv[1], "run") == 0) {
         step.flags = STEP_SHARED;
         for (int i = 2; i < argc; i++)
             run(argv[i]);
+    } else if (strcmp(argv[1], "kernels") == 0) {
+        run_every_kernel();
     } else if (strcmp(argv[1], "dump") == 0 && argc == 4) {
         dump(argv[2], argv[3]);
     } else if (argc == 4) {
