@@ -141,7 +141,6 @@ void product_fill(struct task *task, struct product *product, struct shape shape
                                PERIOD_B,
                                shape.element,
                                filling == FILLING_WIDE_A};
-    product->matmul = matmul_of(shape);
     fill_operand(task, &data->a);
     fill_operand(task, &data->b);
     gpu_launch(task, KERNEL_PRODUCT_ANSWERS, (uint64_t)PERIOD_A * PERIOD_B, data);
@@ -151,8 +150,9 @@ void product_fill(struct task *task, struct product *product, struct shape shape
 void product_multiply(struct task *task, const struct product *product)
 {
     const struct product_args *data = &product->data;
+    const struct matmul matmul = matmul_of(shape_of(product));
     matmul_run(
-        task, &product->matmul,
+        task, &matmul,
         (struct matmul_data){data->a.address, data->b.address, data->product, product->workspace, false});
 }
 

@@ -23,7 +23,6 @@ enum filling {
 
 struct product {
     struct product_args data;
-    struct matmul matmul;
     CUdeviceptr workspace;
 };
 
