@@ -121,6 +121,11 @@ class Running:
         pid = self.process.pid
         return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
+    def await_row(self, text):
+        """Reads stderr up to the next row that holds the text."""
+        while text.encode() not in self.process.stderr.readline():
+            assert self.process.poll() is None
+
     def finish(self, timeout=120):
         """Reads both pipes to their ends, so a child that kept one open would show as lateness."""
         stdout, stderr = self.process.communicate(timeout=timeout)

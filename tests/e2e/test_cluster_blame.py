@@ -119,8 +119,7 @@ def test_losing_another_node_does_not_erase_a_wrong_sum(tmp_path):
     once = {"faults": "corrupt:nccl=1", "env": {"SIM_STRIKES_FILE": tmp_path / "strikes"}}
     started = [cluster.start(node, **(once if node == 1 else {})) for node in range(3)]
     victim = cluster.start(3, faults="pause:ncclCommInitRank=700")
-    while b"wrong_result" not in started[0].process.stderr.readline():
-        assert started[0].process.poll() is None
+    started[0].await_row("wrong_result")
     victim.process.kill()
     for result in finish(started):
         result.expect("suspect", "unattributed", "wrong_result")

@@ -16,8 +16,7 @@ HANGS = {"SIM_GPUS": 2, "SIM_FAULTS": "hang:cublasLtMatmul"}
 def start_hanging(program, *arguments, **options):
     """Returns once both workers are at, or on their way to, the call that hangs."""
     running = Running(program, *arguments, env=HANGS, **options)
-    while b"launch" not in running.process.stderr.readline():
-        assert running.process.poll() is None
+    running.await_row("launch")
     return running, running.workers()
 
 
@@ -53,8 +52,7 @@ def test_a_frozen_worker_is_a_hang(program):
 def test_a_worker_killed_between_steps_has_failed(program):
     env = {"SIM_GPUS": 2, "SIM_FAULTS": "pause:cuMemcpyHtoDAsync=250@1"}
     running = Running(program, "-v", "--only", "pcie", env=env)
-    while b"rank 0] pcie ok" not in running.process.stderr.readline():
-        assert running.process.poll() is None
+    running.await_row("rank 0] pcie ok")
     os.kill(running.workers()[0], signal.SIGKILL)
     running.finish().expect("fault", "worker_died", "gpu 0", "signal 9")
 

@@ -107,8 +107,7 @@ def test_large_packets_vanish():
 def test_node_0_dies_mid_run(how):
     network = Network(3).plug_in()
     leader, *others = network.start("-v", faults="pause:ncclGroupEnd=300")
-    while b"allgather ok" not in leader.process.stderr.readline():
-        assert leader.process.poll() is None
+    leader.await_row("allgather ok")
     if how == "killed":
         leader.process.send_signal(signal.SIGKILL)
     else:

@@ -40,8 +40,7 @@ def test_a_killed_node_is_named_by_all():
     cluster = rehearsal(4, 1, "--only", "comm", "--budget", 40)
     started = [cluster.start(node, *(["-v"] if node == 3 else [])) for node in range(4)]
     victim = started.pop()
-    while b"Connected all rings" not in victim.process.stderr.readline():
-        assert victim.process.poll() is None
+    victim.await_row("Connected all rings")
     victim.process.kill()
     expect_culprits(finish(started), {3: None})
 
