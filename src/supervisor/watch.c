@@ -18,9 +18,9 @@ static uint64_t nth_number(const char *text, uint32_t skipped)
     return text != NULL ? strtoull(text, NULL, 10) : 0;
 }
 
-struct sighting watch_look(pid_t pid, uint64_t beats)
+struct sighting watch_look(pid_t pid, uint64_t mark)
 {
-    struct sighting seen = {.at_ms = clock_ms(), .beats = beats};
+    struct sighting seen = {.at_ms = clock_ms(), .mark = mark};
     char path[64];
     char text[512];
     /* The main thread makes every call, or waits for it. The helper threads of a hung library often stay
@@ -46,7 +46,7 @@ void watch_update(struct watch *watch, struct sighting now)
 {
     const struct sighting last = watch->last;
     watch->last = now;
-    if (now.beats != last.beats || now.major_faults > last.major_faults ||
+    if (now.mark != last.mark || now.major_faults > last.major_faults ||
         now.minor_faults >= last.minor_faults + BUSY_MINOR_FAULTS) {
         watch->stalled_ms = 0;
         return;

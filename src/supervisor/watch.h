@@ -8,7 +8,7 @@
 /* What the worker and the kernel show at one moment. Without /proc, only the first two. */
 struct sighting {
     int64_t at_ms;
-    uint64_t beats;
+    uint64_t mark; /* of where the worker is */
     uint64_t major_faults;
     uint64_t minor_faults;
     uint64_t queued_ms; /* spent ready to run, waiting for a CPU */
@@ -22,5 +22,5 @@ struct watch {
 
 enum { WATCH_PERIOD_MS = 25 };
 
-struct sighting watch_look(pid_t pid, uint64_t beats);
+struct sighting watch_look(pid_t pid, uint64_t mark);
 void watch_update(struct watch *watch, struct sighting now);

@@ -79,6 +79,12 @@ static bool uses_nccl(const struct step *step)
     return step->group.serial != 0 && step->check != CHECK_NETWORK;
 }
 
+/* Changes whenever the worker moves on, whichever of the fields shows that first. */
+static uint64_t mark_of(const struct progress *progress)
+{
+    return 2 * (progress->beats + progress->entered + progress->finished) + progress->starting;
+}
+
 static void send_step(struct worker *worker)
 {
     if (worker->pid != 0 && worker->killed_ms != 0)
@@ -94,7 +100,7 @@ static void send_step(struct worker *worker)
     worker->state = WORKER_BUSY;
     if (uses_nccl(&worker->step))
         worker->serial = worker->step.group.serial;
-    worker->watch = (struct watch){watch_look(worker->pid, worker->progress->beats), 0};
+    worker->watch = (struct watch){watch_look(worker->pid, mark_of(worker->progress)), 0};
     link_send(&worker->link, FRAME_STEP, &worker->step);
 }
 
@@ -139,11 +145,14 @@ static bool is_in_collective(const struct worker *worker)
            !worker->watch.last.stopped;
 }
 
+/* The worker may have moved on since it was last looked at, and the stall is not its next call's. So the mark
+ * is compared last, and callers ask is_in_collective before this. */
 static bool is_out_of_patience(const struct worker *worker)
 {
     const struct progress *progress = worker->progress;
     const bool starting = (progress->starting || progress->call[0] == '\0') && !worker->watch.last.stopped;
-    return worker->watch.stalled_ms >= (starting ? worker->patience.start_ms : worker->patience.work_ms);
+    return worker->watch.stalled_ms >= (starting ? worker->patience.start_ms : worker->patience.work_ms) &&
+           mark_of(progress) == worker->watch.last.mark;
 }
 
 bool worker_waits_in_vain(const struct worker *worker)
@@ -292,8 +301,8 @@ static void watch_step(struct worker *worker)
 {
     if (clock_ms() - worker->watch.last.at_ms < WATCH_PERIOD_MS)
         return;
-    watch_update(&worker->watch, watch_look(worker->pid, worker->progress->beats));
-    if (is_out_of_patience(worker) && !is_in_collective(worker))
+    watch_update(&worker->watch, watch_look(worker->pid, mark_of(worker->progress)));
+    if (!is_in_collective(worker) && is_out_of_patience(worker))
         worker_cancel(worker, true);
     const off_t old_bytes = lseek(worker->log_fd, 0, SEEK_CUR) - LOG_KEPT_BYTES;
     if (old_bytes > 0) {

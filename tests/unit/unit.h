@@ -12,6 +12,7 @@
     X(bad_frames_break_the_link) \
     X(a_stall_counts) \
     X(paging_and_starving_are_no_stall) \
+    X(a_stall_ends_with_its_call) \
     X(operands_fill_their_range) \
     X(patterns_add_up) \
     X(xids_in_every_form) \
