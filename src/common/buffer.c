@@ -26,6 +26,8 @@ void buffer_drop_front(struct buffer *buffer, size_t size)
     buffer->size -= size;
     if (buffer->size > 0)
         memmove(buffer->data, buffer->data + size, buffer->size);
+    else
+        buffer_free(buffer);
 }
 
 void buffer_free(struct buffer *buffer)

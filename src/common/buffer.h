@@ -13,5 +13,7 @@ struct buffer {
 };
 
 void buffer_add(struct buffer *buffer, const void *bytes, size_t size);
+
+/* Frees the buffer if that empties it, so that thousands of idle links hold no memory. */
 void buffer_drop_front(struct buffer *buffer, size_t size);
 void buffer_free(struct buffer *buffer);

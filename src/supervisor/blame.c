@@ -44,8 +44,7 @@ static bool is_setup(const struct entry *entry)
 static void charge_own_failures(struct blame *blame)
 {
     const struct scope *scope = blame->scope;
-    const struct ledger *ledger = &scope->ledger;
-    FOR_EACH (entry, ledger->entries, ledger->entry_count) {
+    FOR_EACH_SUSPECT_ENTRY (entry, &scope->ledger) {
         if (!ledger_is_own_failure(entry))
             continue;
         /* Settings belong to the node, whichever of its GPUs happened to meet them. */
@@ -60,11 +59,12 @@ static void charge_own_failures(struct blame *blame)
 static void charge_warnings(struct blame *blame)
 {
     const struct scope *scope = blame->scope;
-    const struct ledger *ledger = &scope->ledger;
     bool(*seen)[REASON_COUNT] = calloc(scope->unit_count + 1, sizeof *seen);
-    blame->charges->failed |= seen == NULL;
-    for (uint32_t i = 0; i < ledger->entry_count && seen != NULL; i++) {
-        const struct entry *entry = &ledger->entries[i];
+    if (seen == NULL) {
+        blame->charges->failed = true;
+        return;
+    }
+    FOR_EACH_SUSPECT_ENTRY (entry, &scope->ledger) {
         const enum reason reason = (enum reason)entry->record.reason;
         const int32_t unit = scope->across ? scope_unit_of(scope, entry->job.rank) : NO_UNIT;
         if (reason < REASON_FIRST_FINDING || record_failed(&entry->record) || seen[unit + 1][reason])
@@ -130,6 +130,7 @@ static void charge_unit(struct blame *blame, const struct inquiry *inquiry, int3
 {
     const struct standing *standing = &inquiry->standings[unit];
     const char *name = checks[inquiry->check].name;
+    const bool uncleared = standing->counts && standing->failure != NULL && !standing->good;
     if (inquiry_is_about_speed(inquiry)) {
         if (inquiry_is_guilty(inquiry, unit))
             charge_slow_unit(blame, inquiry, unit);
@@ -139,13 +140,13 @@ static void charge_unit(struct blame *blame, const struct inquiry *inquiry, int3
             "%s fails with each of %u partners that pass with others", name, standing->good_partners);
         charge.rank = inquiry->check != CHECK_NETWORK ? rank_at_fault(inquiry, unit) : NO_RANK;
         add(blame, charge);
-    } else if (inquiry->check == CHECK_NETWORK && standing->counts && standing->failure != NULL &&
-               !standing->good) {
+    } else if (inquiry->check == CHECK_NETWORK && uncleared &&
+               standing->partners >= MIN(2, inquiry->counted - 1)) {
         /* The way is blocked, at whichever end; that is the network's fault, and no mystery. */
         add(blame, new_charge(unit, inquiry->check, (enum reason)standing->failure->record.reason,
                               standing->failure, "network fails with every partner, as seen from %s",
                               witness(blame, standing->failure)));
-    } else if (any_good && standing->counts && standing->failure != NULL && !standing->good) {
+    } else if (any_good && uncleared) {
         add(blame, new_charge(unit, inquiry->check, REASON_UNATTRIBUTED, standing->evidence,
                               "%s failed in a pair with it, and the retests did not finish", name));
     }

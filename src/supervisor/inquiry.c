@@ -75,9 +75,9 @@ static void choose_units(struct inquiry *inquiry)
     for (uint32_t i = 0; i < scope->unit_count; i++)
         inquiry->standings[i].counts =
             !inquiry_is_about_speed(inquiry) || are_alike(typical, &scope->units[i]);
-    for (uint32_t i = 0; i < scope->ledger.entry_count; i++) {
-        if (ledger_is_own_failure(&scope->ledger.entries[i]))
-            inquiry->standings[scope_unit_of(scope, scope->ledger.entries[i].job.rank)].counts = false;
+    FOR_EACH_SUSPECT_ENTRY (entry, &scope->ledger) {
+        if (ledger_is_own_failure(entry))
+            inquiry->standings[scope_unit_of(scope, entry->job.rank)].counts = false;
     }
     for (uint32_t i = 0; i < scope->unit_count; i++)
         inquiry->counted += inquiry->standings[i].counts;
@@ -170,6 +170,7 @@ static void weigh(struct inquiry *inquiry)
         struct standing *standing = &inquiry->standings[pair->units[i % 2]];
         const int32_t partner = pair->units[1 - i % 2];
         standing->failure = pair->evidence != NULL ? pair->evidence : standing->failure;
+        standing->partners += pair->failures > 0;
         if (pair->failures > 0 && inquiry->standings[partner].good) {
             standing->good_partners++;
             standing->retested |= pair->retested;

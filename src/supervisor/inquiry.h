@@ -20,7 +20,8 @@ struct standing {
     bool counts; /* takes part: it has no failure of its own, and in a speed inquiry it is like the others */
     bool good;
     const struct entry *failure; /* from any pair with it */
-    uint32_t good_partners;      /* with which it did badly */
+    uint32_t partners;           /* with which it did badly */
+    uint32_t good_partners;      /* of those */
     bool retested;
     const struct entry *evidence; /* from a trial with one of those */
     double rate;                  /* the best of its pairs */

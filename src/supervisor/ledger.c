@@ -83,25 +83,35 @@ bool ledger_is_own_failure(const struct entry *entry)
            (entry->job.size < 2 || !(entry->record.flags & RECORD_COLLECTIVE));
 }
 
+/* The first to fail is the nearest to the cause. But a connection also breaks when its other end gives up,
+ * and word of that can come first. */
+static bool is_nearer_the_cause(const struct entry *entry, const struct entry *other)
+{
+    const bool broke = entry->record.reason == REASON_LINK_BAD;
+    return broke != (other->record.reason == REASON_LINK_BAD) ? !broke
+                                                              : entry->answered_ms < other->answered_ms;
+}
+
 struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *trial)
 {
     struct outcome outcome = {OUTCOME_SKIPPED, NULL};
     const struct entry *seen = NULL;
     const struct entry *own = NULL;
     const struct entry *wrong = NULL;
+    bool unheard = false;
     if (trial->passed)
         return (struct outcome){OUTCOME_PASSED, NULL};
     if (trial->count == 0 || ledger->entries == NULL)
         return (struct outcome){OUTCOME_UNFINISHED, NULL};
     for (uint32_t i = 0; i < trial->count; i++) {
         const struct entry *entry = &ledger->entries[trial->first + i];
+        unheard |= entry->state == ENTRY_CANCELLED;
         if (ledger_is_own_failure(entry)) {
             own = own != NULL ? own : entry;
             continue;
         }
         wrong = entry->record.reason == REASON_WRONG_RESULT && wrong == NULL ? entry : wrong;
-        /* The first to fail is the nearest to the cause. */
-        if (record_failed(&entry->record) && (seen == NULL || entry->answered_ms < seen->answered_ms))
+        if (record_failed(&entry->record) && (seen == NULL || is_nearer_the_cause(entry, seen)))
             seen = entry;
         else if (entry->record.reason == REASON_NOT_RUN)
             outcome.kind = OUTCOME_UNFINISHED;
@@ -112,6 +122,9 @@ struct outcome ledger_outcome(const struct ledger *ledger, const struct trial *t
     /* One rank's end explains the others' errors and hangs, but not their wrong data. */
     if (own != NULL && (wrong == NULL || own->record.reason == REASON_WRONG_RESULT))
         return (struct outcome){OUTCOME_FAILED, own};
+    /* So may a rank of which nothing was heard before the time ran out. */
+    if (unheard && wrong == NULL)
+        return (struct outcome){OUTCOME_UNFINISHED, NULL};
     return seen != NULL ? (struct outcome){OUTCOME_GROUP_FAILED, wrong != NULL ? wrong : seen} : outcome;
 }
 
@@ -138,8 +151,10 @@ static void keep_worst_measure(struct trial *trial, struct measure measure)
 void ledger_close_trial(const struct ledger *ledger, struct trial *trial)
 {
     trial->passed = ledger_outcome(ledger, trial).kind == OUTCOME_PASSED;
+    trial->quiet = trial->passed;
     for (uint32_t i = 0; i < trial->count; i++) {
         const struct record *record = &ledger->entries[trial->first + i].record;
+        trial->quiet &= record->reason < REASON_FIRST_FINDING;
         if (record->reason == REASON_OK)
             trial->longest_ms = MAX(trial->longest_ms, record->elapsed_ms);
         for (uint32_t n = 0; n < record->measure_count && trial->passed; n++)

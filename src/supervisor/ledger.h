@@ -38,6 +38,7 @@ struct trial {
     uint32_t count;
     /* Noted when it ends, so that planning a round does not read every earlier record again. */
     bool passed;
+    bool quiet; /* no record holds a failure or a warning */
     uint32_t longest_ms;
     uint32_t worst_count;
     struct measure worst[RECORD_METRICS];
@@ -53,6 +54,11 @@ struct ledger {
     struct buffer trial_storage;
     struct buffer entry_storage;
 };
+
+/* Every entry that may hold a failure or a warning. */
+#define FOR_EACH_SUSPECT_ENTRY(entry, ledger) \
+    FOR_EACH (trial, (ledger)->trials, (ledger)->trial_count) \
+        FOR_EACH (entry, (ledger)->entries + trial->first, trial->quiet ? 0 : trial->count)
 
 /* Adding moves the arrays. Jobs go to the trial added last. */
 void ledger_add_trial(struct ledger *ledger, enum check check, enum purpose purpose, int32_t unit_a,

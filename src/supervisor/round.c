@@ -10,6 +10,7 @@ enum { RANKS_PER_MS = 8192 };
 
 struct tally_of_ranks {
     uint32_t unanswered;
+    uint32_t planned; /* of those; they are the last */
     uint32_t waiting_in_vain;
     int64_t broken_ms; /* when the first rank broke off, or 0 */
     const uint8_t *group_id;
@@ -25,12 +26,19 @@ static struct tally_of_ranks look_at(struct run *run, const struct ranks *ranks,
 {
     struct tally_of_ranks seen = {0};
     for (struct entry *entry = entries; entry < entries + count; entry++) {
-        const bool under_way = entry->state == ENTRY_STARTED || entry->state == ENTRY_CANCELLED;
-        const struct sight sight = under_way ? ranks->look(run, entry->job.rank) : (struct sight){0};
+        if (entry->state == ENTRY_PLANNED) {
+            seen.planned = (uint32_t)(entries + count - entry);
+            seen.unanswered += seen.planned;
+            break;
+        }
+        const struct sight sight =
+            entry->state != ENTRY_ANSWERED ? ranks->look(run, entry->job.rank) : (struct sight){0};
         if (entry == entries)
             seen.group_id = sight.group_id;
         if (sight.record != NULL) {
-            *entry = (struct entry){entry->job, ENTRY_ANSWERED, clock_ms(), *sight.record};
+            entry->state = ENTRY_ANSWERED;
+            entry->answered_ms = clock_ms();
+            entry->record = *sight.record;
             rows_step(run, entry);
         }
         seen.unanswered += entry->state != ENTRY_ANSWERED;
@@ -59,18 +67,22 @@ static enum advance advance(struct run *run, const struct ranks *ranks, struct e
     const struct tally_of_ranks seen = look_at(run, ranks, entries, count);
     if (seen.unanswered == 0)
         return ADVANCE_DONE;
+    /* The first rank starts alone, and the others once it has sent the group's id. */
+    if (seen.planned == count || (seen.planned > 0 && seen.group_id != NULL)) {
+        for (uint32_t i = count - seen.planned; i < (seen.planned == count ? 1 : count); i++) {
+            ranks->start(run, &entries[i].job, seen.group_id);
+            entries[i].state = ENTRY_STARTED;
+        }
+        return ADVANCE_AGAIN;
+    }
     /* A rank that waits for one that still makes progress is not hung, however long it has waited. */
     const bool hung = seen.waiting_in_vain == seen.unanswered && seen.broken_ms == 0;
-    const bool abandoned = seen.broken_ms != 0 && clock_ms() - seen.broken_ms >= GRACE_MS;
+    const bool abandoned =
+        seen.planned == seen.unanswered || (seen.broken_ms != 0 && clock_ms() - seen.broken_ms >= GRACE_MS);
     enum advance next = ADVANCE_WAIT;
-    for (struct entry *entry = entries; entry < entries + count; entry++) {
+    for (struct entry *entry = entries; entry < entries + count && (hung || abandoned); entry++) {
         const uint32_t before = entry->state;
-        if (entry->state == ENTRY_PLANNED && (entry == entries || seen.group_id != NULL)) {
-            ranks->start(run, &entry->job, seen.group_id);
-            entry->state = ENTRY_STARTED;
-        } else if (hung || abandoned || (entry->state == ENTRY_PLANNED && entries->state == ENTRY_ANSWERED)) {
-            cancel(run, ranks, entry, hung);
-        }
+        cancel(run, ranks, entry, hung);
         next = entry->state != before ? ADVANCE_AGAIN : next;
     }
     return next;

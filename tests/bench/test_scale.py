@@ -12,6 +12,7 @@ from harness import ROOT, SIM, run, wait_until
 from cluster import Cluster
 
 SIZES = [64, 128, 256, 512, 1024]
+REPEATS = 15
 
 
 def measure(nodes, peak):
@@ -31,16 +32,13 @@ def measure(nodes, peak):
 def test_node_0_grows_no_faster_than_the_cluster(capsys, tmp_path):
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))
-    figures = {
-        n: [
-            statistics.median(f) for f in zip(*[measure(n, tmp_path / "peak") for _ in range(5)], strict=True)
-        ]
-        for n in SIZES
-    }
+    # The sizes take turns, so that a change in the machine's speed strikes them alike.
+    passes = [{n: measure(n, tmp_path / "peak") for n in SIZES} for _ in range(REPEATS)]
+    figures = {n: [statistics.median(f) for f in zip(*(p[n] for p in passes), strict=True)] for n in SIZES}
     with capsys.disabled():
-        print("\nnodes  wall s   CPU s  peak MiB   (node 0, median of 5)")
+        print(f"\nnodes  wall s   CPU s  peak MiB   (node 0, median of {REPEATS})")
         for nodes, (wall, cpu, memory) in figures.items():
-            print(f"{nodes:5} {wall:7.3f} {cpu:7.3f} {memory:9.1f}")
+            print(f"{nodes:5} {wall:7.4f} {cpu:7.4f} {memory:9.1f}")
     growth = SIZES[-1] / SIZES[0]
     noise = 1.25  # between repeats of one size on a shared machine
     assert all(

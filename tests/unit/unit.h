@@ -18,7 +18,10 @@
     X(xids_in_every_form) \
     X(cut_records_name_no_other_gpu) \
     X(host_numbers_and_lists) \
-    X(cgroup_paths)
+    X(cgroup_paths) \
+    X(one_blocked_pair_convicts_nobody) \
+    X(an_unheard_partner_voids_a_failure) \
+    X(a_hang_up_yields_to_its_cause)
 
 #define X(name) void test_##name(void);
 UNIT_CASES(X)
