@@ -15,7 +15,6 @@ enum {
     HELLO_LIMIT_MS = 5000,
     EVENTS_AT_ONCE = 256, /* these two keep a flood from holding up the loop */
     ACCEPTS_AT_ONCE = 64,
-    FINDINGS_PER_NODE = 32,
     OTHER_DESCRIPTORS = 2 * RANK_LIMIT + 32,
     LISTENER_TAG = NODE_LIMIT, /* an event's tag is a node, or this, or a stranger's place after it */
     FIRST_STRANGER_TAG,
@@ -144,9 +143,12 @@ static bool take_rank(struct peer *peer, const struct rank_summary *summary)
         peer->mailboxes = calloc(summary->rank_count, sizeof *peer->mailboxes);
         peer->rank_count = peer->ranks != NULL && peer->mailboxes != NULL ? summary->rank_count : 0;
     }
-    if (summary->rank_count != peer->rank_count || peer->stage.kind >= STAGE_READY)
+    if (summary->rank_count != peer->rank_count)
         return false;
-    peer->ranks[summary->rank] = *summary;
+    if (peer->stage.kind < STAGE_READY)
+        peer->ranks[summary->rank] = *summary;
+    else
+        peer->ranks[summary->rank].results = summary->results;
     return true;
 }
 
@@ -172,10 +174,10 @@ static bool take_news(struct peer *peer, const struct news *news)
     struct mailbox *mailbox = &peer->mailboxes[news->rank];
     if (news->is_record) {
         mailbox->record = news->record;
-        mailbox->answered = true;
+        peer->answered |= UINT64_C(1) << news->rank;
     } else {
         memcpy(mailbox->group_id, news->group_id, GROUP_ID_BYTES);
-        mailbox->has_group_id = true;
+        peer->has_group_id |= UINT64_C(1) << news->rank;
     }
     return true;
 }
@@ -190,7 +192,7 @@ static bool take_finding(struct lead *lead, uint32_t node, struct finding findin
     /* Before the roster closes the seat may still change hands, and only a node that gives up speaks. */
     if (lead->closed)
         lead_notify(lead, NOTICE_ECHO, finding);
-    return ++peer->finding_count <= FINDINGS_PER_NODE;
+    return ++peer->finding_count <= FINDINGS_TOLD;
 }
 
 static bool take_frame(struct lead *lead, uint32_t node, const struct frame *frame)
@@ -208,6 +210,7 @@ static bool take_frame(struct lead *lead, uint32_t node, const struct frame *fra
     case FRAME_BEAT:
         peer->waiting_in_vain = frame->as.beat.waiting_in_vain;
         peer->burnt = frame->as.beat.burnt != 0;
+        peer->health_read |= frame->as.beat.health_read != 0;
         return true;
     default:
         return false;
@@ -262,13 +265,29 @@ static void accept_strangers(struct lead *lead)
         lead_admit(lead, fd);
 }
 
+bool peer_is_sound(const struct peer *peer)
+{
+    return peer->has_joined && peer->stage.kind == STAGE_READY && peer->stage.sound_ranks != 0;
+}
+
+static int64_t least_left_ms(const struct run *run)
+{
+    int64_t deadline_ms = run->work_deadline_ms;
+    FOR_EACH (peer, run->lead->peers, run->lead->node_count) {
+        if (peer_is_sound(peer))
+            deadline_ms = MIN(deadline_ms, peer->work_deadline_ms);
+    }
+    return deadline_ms - clock_ms();
+}
+
 static void beat(struct run *run)
 {
     struct lead *lead = run->lead;
+    const uint32_t silence_limit = member_silence_limit(&run->options, least_left_ms(run));
     lead->beat_ms = clock_ms() + BEAT_PERIOD_MS;
     for (uint32_t node = 0; node < lead->node_count; node++) {
         struct peer *peer = &lead->peers[node];
-        if (peer->link.fd >= 0 && ++peer->silent_beats > member_silence_limit(&run->options))
+        if (peer->link.fd >= 0 && ++peer->silent_beats > silence_limit)
             drop(lead, node, "it has gone silent");
         else if (!lead->concluded)
             link_send(&peer->link, FRAME_BEAT, &(struct beat){0});

@@ -15,8 +15,6 @@ struct stranger {
 };
 
 struct mailbox {
-    bool answered;
-    bool has_group_id;
     uint8_t group_id[GROUP_ID_BYTES];
     struct record record;
 };
@@ -28,6 +26,7 @@ struct peer {
     bool wants_hosts;
     bool failed; /* by its own word */
     bool burnt;
+    bool health_read;
     bool healthy;
     int64_t join_deadline_ms;
     int64_t work_deadline_ms; /* once it is ready */
@@ -36,6 +35,8 @@ struct peer {
     uint32_t finding_count; /* that it has sent */
     uint32_t notice_count;  /* about it */
     struct results across;  /* of the last scope that it was in */
+    uint64_t answered;      /* these three have a bit for each rank */
+    uint64_t has_group_id;
     uint64_t waiting_in_vain;
     uint32_t rank_count;
     struct rank_summary *ranks;
@@ -84,6 +85,9 @@ void lead_admit(struct lead *lead, int fd);
 void lead_seat(struct lead *lead, uint32_t node, struct link link, const struct hello *hello);
 
 void lead_set_stage(struct lead *lead, struct peer *peer, enum stage_kind kind);
+
+/* Whether it is ready, and has ranks for the checks across nodes. */
+bool peer_is_sound(const struct peer *peer);
 
 /* A finding that names `node`; with ANY_NODE, whichever node receives it. */
 PRINTF_LIKE(4, 5)

@@ -1,11 +1,10 @@
 #include "cluster/member.h"
 
 #include "cluster/lead.h"
+#include "cluster/testimony.h"
 #include "common/address.h"
 #include "common/build_info.h"
 #include "common/util.h"
-#include "supervisor/crew.h"
-#include "supervisor/verdict.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -14,13 +13,13 @@ enum {
     LEAST_SILENCE_MS = 2000,
     MOST_SILENCE_MS = 30000,
     FRAMES_AT_ONCE = 256,
-    FINDINGS_TOLD = 16,
     KEPT_BYTES_LIMIT = 1 << 20,
 };
 
-uint32_t member_silence_limit(const struct options *options)
+uint32_t member_silence_limit(const struct options *options, int64_t left_ms)
 {
-    return (uint32_t)CLAMP(options->base_ms / 6, LEAST_SILENCE_MS, MOST_SILENCE_MS) / BEAT_PERIOD_MS;
+    return (uint32_t)CLAMP(MIN(options->base_ms / 6, left_ms / 3), LEAST_SILENCE_MS, MOST_SILENCE_MS) /
+           BEAT_PERIOD_MS;
 }
 
 void member_describe(const struct run *run, struct hello *hello)
@@ -117,54 +116,6 @@ static void connect_to_lead(struct run *run)
     }
 }
 
-static void tell_ranks(struct run *run, const struct verdict *verdict)
-{
-    for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
-        const struct rank_summary summary = verdict_summarize_rank(run, verdict, rank);
-        link_queue(&run->member.link, FRAME_RANK, &summary);
-    }
-}
-
-/* Returns whether any of them fails. Running out of time, or of things to test, is nobody else's affair. */
-static bool tell_findings(struct run *run, const struct verdict *verdict, bool of_burn)
-{
-    bool failed = false;
-    for (uint32_t i = 0, told = 0; i < verdict->finding_count && told < FINDINGS_TOLD; i++) {
-        struct finding finding = verdict->findings[i];
-        const enum status status = reasons[finding.reason].status;
-        if ((finding.check == CHECK_BURN) != of_burn || finding.foreign || finding.node != run->node.number ||
-            status == STATUS_INCOMPLETE || status == STATUS_PEER)
-            continue;
-        failed |= finding_fails(&run->options, &finding);
-        /* What we tolerate is a warning for the others too, unless it keeps us out of the group. */
-        if (run->local_groups.rest.unit_count > 0 || finding_fails(&run->options, &finding))
-            finding.advisory = !finding_fails(&run->options, &finding);
-        link_send(&run->member.link, FRAME_FINDING, &finding);
-        told++;
-    }
-    return failed;
-}
-
-static void tell_stage(struct run *run)
-{
-    struct member *member = &run->member;
-    struct stage stage = {
-        .kind = member->reached, .left_ms = (uint32_t)MAX(run_left_ms(run), 0), .judged = true};
-    struct verdict verdict;
-    verdict_reach(run, &verdict);
-    if (member->told < STAGE_READY)
-        tell_ranks(run, &verdict);
-    if (member->told < STAGE_READY && member->reached >= STAGE_READY && !tell_findings(run, &verdict, false))
-        for (uint32_t i = 0; i < run->local_groups.rest.unit_count; i++)
-            stage.sound_ranks |= UINT64_C(1) << run->local_groups.rest.units[i].first_rank;
-    for (uint32_t rank = 0; rank < run->node.rank_count; rank++)
-        stage.judged &= node_is_judged(&run->node, rank);
-    verdict_free(&verdict);
-    stage.longest_step_ms = ledger_longest_step_ms(&run->node.ledger, run->local_groups.rest.longest_step_ms);
-    link_send(&member->link, FRAME_STAGE, &stage);
-    member->told = member->reached;
-}
-
 void member_reach(struct run *run, enum stage_kind stage)
 {
     run->member.reached = stage;
@@ -176,18 +127,24 @@ static bool obey(struct run *run, const struct order *order)
     struct member *member = &run->member;
     const int32_t rank = order->job.rank;
     const uint64_t bit = UINT64_C(1) << rank;
-    if (order->kind == ORDER_BURN && member->told >= STAGE_READY) {
-        burn_begin(run);
+    if (order->kind == ORDER_BURN && member->told >= STAGE_READY && member->health_budget_ms == 0) {
+        burn_begin(run, MIN(order->job.limit_ms, run_left_ms(run)));
         return true;
     }
     if (member->told < STAGE_READY || (uint32_t)rank >= run->node.rank_count)
         return false;
+    if (order->kind == ORDER_READ_HEALTH) {
+        if (member->ordered != 0 || run->burn.state == BURN_UNDER_WAY)
+            return false;
+        member->health_budget_ms = order->job.limit_ms;
+        return true;
+    }
     if (order->kind != ORDER_START) {
         if (member->ordered & bit)
             burn_ranks.cancel(run, rank, order->kind == ORDER_CANCEL_AS_HUNG);
         return true;
     }
-    if (member->ordered & bit)
+    if ((member->ordered & bit) || member->health_budget_ms > 0)
         return false;
     member->ordered |= bit;
     member->id_told &= ~bit;
@@ -258,17 +215,14 @@ static uint64_t tell_news(struct run *run)
 static void keep_in_touch(struct run *run)
 {
     struct member *member = &run->member;
-    const struct beat beat = {tell_news(run), run->burn.state == BURN_OVER};
+    const struct beat beat = {tell_news(run), run->burn.state == BURN_OVER, member->health_told};
     const bool due = clock_ms() >= member->beat_ms || beat.burnt != member->burnt_told;
     if (beat.burnt != member->burnt_told) {
-        struct verdict verdict;
-        verdict_reach(run, &verdict);
-        tell_findings(run, &verdict, true);
-        verdict_free(&verdict);
+        testimony_tell_findings(run);
         member->burnt_told = true;
     }
     if (member->state >= MEMBER_JOINED && member->told < member->reached)
-        tell_stage(run);
+        testimony_tell_stage(run);
     if (member->state >= MEMBER_JOINED && (due || beat.waiting_in_vain != member->waiting_told))
         link_send(&member->link, FRAME_BEAT, &beat);
     member->waiting_told = beat.waiting_in_vain;
@@ -291,7 +245,7 @@ static void talk(struct run *run)
     if (member->state == MEMBER_DONE)
         return;
     keep_in_touch(run);
-    const bool silent = member->silent_beats > member_silence_limit(&run->options);
+    const bool silent = member->silent_beats > member_silence_limit(&run->options, run_left_ms(run));
     if (!member->link.broken && !silent)
         return;
     if (member->state != MEMBER_GREETING) {

@@ -14,6 +14,14 @@ enum member_state {
     MEMBER_DONE,    /* concluded, or cut off */
 };
 
+/* Enough of a finding to know it again. */
+struct gist {
+    uint32_t check;
+    uint32_t reason;
+    int32_t gpu;
+    uint32_t advisory;
+};
+
 struct member {
     enum member_state state;
     struct dial dial;
@@ -27,14 +35,18 @@ struct member {
     uint64_t id_told; /* of those, the ones whose group's id has gone up */
     uint64_t waiting_told;
     bool burnt_told;
+    uint32_t health_budget_ms; /* once node 0 wants a last reading */
+    bool health_told;
+    struct gist gists[FINDINGS_TOLD]; /* of the findings told */
+    uint32_t gist_count;
     bool concluded;
     struct conclusion conclusion;
     struct buffer findings; /* from node 0 */
     struct buffer hosts;
 };
 
-/* How many beats may be missed before the other end counts as lost. */
-uint32_t member_silence_limit(const struct options *options);
+/* How many beats may be missed before the other end counts as lost. Fewer as the time runs out. */
+uint32_t member_silence_limit(const struct options *options, int64_t left_ms);
 
 void member_describe(const struct run *run, struct hello *hello);
 void member_begin(struct run *run);

@@ -1,6 +1,7 @@
 #include "cluster/remote.h"
 
 #include "cluster/roster.h"
+#include "cluster/testimony.h"
 #include "common/util.h"
 
 #include <stdlib.h>
@@ -23,8 +24,10 @@ static void start(struct run *run, const struct job *job, const uint8_t *group_i
     order.job.rank %= RANK_LIMIT;
     if (group_id != NULL)
         memcpy(order.group_id, group_id, GROUP_ID_BYTES);
-    peer->mailboxes[order.job.rank].answered = peer->mailboxes[order.job.rank].has_group_id = false;
-    peer->waiting_in_vain &= ~(UINT64_C(1) << order.job.rank);
+    const uint64_t others = ~(UINT64_C(1) << order.job.rank);
+    peer->answered &= others;
+    peer->has_group_id &= others;
+    peer->waiting_in_vain &= others;
     link_queue(&peer->link, FRAME_ORDER, &order);
     /* A node's ranks start together, but for a group's first, and for a trial that takes only one of each
      * node. */
@@ -40,11 +43,12 @@ static struct sight look(struct run *run, int32_t rank)
     static const struct record gone = {.reason = REASON_NODE_LOST};
     const struct peer *peer = peer_of(run, rank);
     const struct mailbox *mailbox = &peer->mailboxes[rank % RANK_LIMIT];
+    const uint64_t own = UINT64_C(1) << rank % RANK_LIMIT;
     if (peer->stage.kind != STAGE_READY)
         return (struct sight){.record = &gone};
-    return (struct sight){mailbox->answered ? &mailbox->record : NULL,
-                          mailbox->has_group_id ? mailbox->group_id : NULL,
-                          !mailbox->answered && (peer->waiting_in_vain >> rank % RANK_LIMIT & 1)};
+    return (struct sight){peer->answered & own ? &mailbox->record : NULL,
+                          peer->has_group_id & own ? mailbox->group_id : NULL,
+                          (peer->waiting_in_vain & ~peer->answered & own) != 0};
 }
 
 static void cancel(struct run *run, int32_t rank, bool hung)
@@ -56,11 +60,6 @@ static void cancel(struct run *run, int32_t rank, bool hung)
 
 static const struct ranks remote_ranks = {start, look, cancel};
 
-static bool is_sound(const struct peer *peer)
-{
-    return peer->has_joined && peer->stage.kind == STAGE_READY && peer->stage.sound_ranks != 0;
-}
-
 static void note_time_out(struct lead *lead, uint32_t node, const char *when)
 {
     lead_notify(lead, NOTICE_EVERYONE,
@@ -69,20 +68,21 @@ static void note_time_out(struct lead *lead, uint32_t node, const char *when)
 }
 
 /* Whether enough nodes are sound, and one of them has so little time left that stragglers must be left out.
- */
+ * Node 0 is never one of those. */
 static bool cannot_wait_longer(const struct run *run)
 {
     const struct lead *lead = run->lead;
+    const int64_t burnt_by_ms = clock_ms() + run->options.burn_ms;
     uint32_t sound = 0;
-    int64_t left_ms = run_left_ms(run);
-    for (uint32_t node = 0; node < lead->node_count && lead->at_stage[STAGE_READY] >= run->options.min_nodes;
-         node++) {
-        if (is_sound(&lead->peers[node])) {
-            sound++;
-            left_ms = MIN(left_ms, lead->peers[node].work_deadline_ms - clock_ms());
-        }
+    bool pressed = false;
+    if (lead->at_stage[STAGE_READY] < run->options.min_nodes || lead->peers[0].stage.kind < STAGE_READY)
+        return false;
+    FOR_EACH (peer, lead->peers, lead->node_count) {
+        sound += peer_is_sound(peer);
+        pressed |= (peer_is_sound(peer) || peer == lead->peers) &&
+                   peer->work_deadline_ms - burnt_by_ms < peer->stage.budget_ms / 3;
     }
-    return sound >= run->options.min_nodes && left_ms - run->options.burn_ms < run->options.base_ms / 3;
+    return sound >= run->options.min_nodes && pressed;
 }
 
 /* Nodes with our own budget must still hear why it has run out. */
@@ -118,16 +118,42 @@ static bool all_have_burnt(const struct lead *lead)
 static void burn_together(struct run *run)
 {
     struct lead *lead = run->lead;
-    burn_begin(run);
+    const struct order order = {{.limit_ms = (uint32_t)MAX(run_left_ms(run), 0)}, .kind = ORDER_BURN};
+    burn_begin(run, order.job.limit_ms);
     for (uint32_t node = 1; node < lead->node_count; node++) {
         if (lead->peers[node].stage.kind == STAGE_READY)
-            link_send(&lead->peers[node].link, FRAME_ORDER, &(struct order){.kind = ORDER_BURN});
+            link_send(&lead->peers[node].link, FRAME_ORDER, &order);
     }
     series_burn(run, &lead->burn_series, &lead->series, &remote_ranks);
     while (!all_have_burnt(lead) && !run_must_stop(run))
         run_wait(run, run->work_deadline_ms);
     if (!all_have_burnt(lead))
         run_cut(run, CHECK_BURN, "");
+}
+
+static bool owes_reading(const struct peer *peer)
+{
+    return peer_is_sound(peer) && !peer->failed && !peer->health_read;
+}
+
+/* What the load across nodes has done to a GPU must be known before its node is called healthy. Suspects read
+ * too, since that may tell which of them it was. */
+static void read_health_together(struct run *run, int64_t budget_ms)
+{
+    struct lead *lead = run->lead;
+    const struct order order = {{.limit_ms = (uint32_t)MAX(budget_ms, 1)}, .kind = ORDER_READ_HEALTH};
+    for (uint32_t node = 1; node < lead->node_count; node++) {
+        if (owes_reading(&lead->peers[node]))
+            link_send(&lead->peers[node].link, FRAME_ORDER, &order);
+    }
+    if (owes_reading(&lead->peers[0]))
+        testimony_read_health(run, order.job.limit_ms);
+    for (uint32_t node = 0; node < lead->node_count && !run->cut_short; node++) {
+        while (owes_reading(&lead->peers[node]) && !run_must_stop(run))
+            run_wait(run, run->work_deadline_ms);
+        if (owes_reading(&lead->peers[node]))
+            lead_set_stage(lead, &lead->peers[node], STAGE_OUT_OF_TIME);
+    }
 }
 
 static void test_sound_nodes(struct run *run)
@@ -139,7 +165,7 @@ static void test_sound_nodes(struct run *run)
     lead->notices.failed |= scope.units == NULL;
     for (uint32_t node = 0; node < lead->node_count && scope.units != NULL; node++) {
         const struct peer *peer = &lead->peers[node];
-        if (!is_sound(peer))
+        if (!peer_is_sound(peer))
             continue;
         struct unit *unit = &scope.units[scope.unit_count++];
         *unit = (struct unit){(int32_t)node * RANK_LIMIT, peer->stage.sound_ranks,
@@ -156,6 +182,8 @@ static void test_sound_nodes(struct run *run)
     series_run(run, &lead->series, scope, &remote_ranks);
     if (run->options.burn_ms > 0 && !run->cut_short)
         burn_together(run);
+    if (options_choose(&run->options, CHECK_HEALTH) && !run->cut_short)
+        read_health_together(run, scope.budget_ms);
     run->work_deadline_ms = own_deadline_ms;
     if (run->cut_short) {
         char when[64];

@@ -2,6 +2,7 @@
 
 #include "common/util.h"
 #include "supervisor/blame.h"
+#include "supervisor/causes.h"
 #include "supervisor/findings.h"
 #include "supervisor/inquiry.h"
 
@@ -16,6 +17,20 @@ static uint32_t node_of(const struct unit *unit)
     return (uint32_t)unit->first_rank / RANK_LIMIT;
 }
 
+static bool has_damaged_node(const struct run *run, const struct scope *scope)
+{
+    const struct buffer *notices = &run->lead->notices;
+    FOR_EACH (notice, (const struct notice *)notices->data, notices->size / sizeof *notice) {
+        const struct finding *finding = &notice->finding;
+        const int32_t first_rank = finding->node * RANK_LIMIT;
+        if (notice->kind == NOTICE_ECHO && causes_is_damage((enum reason)finding->reason) &&
+            !finding->advisory && finding_fails(&run->options, finding) &&
+            scope->units[scope_unit_of(scope, first_rank)].first_rank == first_rank)
+            return true;
+    }
+    return false;
+}
+
 static void add_charge(struct run *run, const struct scope *scope, const struct charge *charge)
 {
     struct lead *lead = run->lead;
@@ -28,7 +43,9 @@ static void add_charge(struct run *run, const struct scope *scope, const struct 
     finding.advisory = charge->advisory;
     if (node != ANY_NODE)
         TEXT_SET(finding.host, "%s", lead->peers[node].host);
-    if (charge->record.reason != REASON_NODE_LOST)
+    const bool explained =
+        charge->record.reason == REASON_UNATTRIBUTED && node == ANY_NODE && has_damaged_node(run, scope);
+    if (charge->record.reason != REASON_NODE_LOST && !explained)
         lead_notify(lead, node != ANY_NODE ? NOTICE_CHARGE : NOTICE_EVERYONE, finding);
 }
 

@@ -6,7 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SELFTEST_VERSION "0.1.0"
+/* Nodes compare it, so it must change whenever the wire does. */
+#define SELFTEST_VERSION "0.2.0"
 
 enum { BUILD_PART_COUNT = 3 };
 

@@ -9,6 +9,8 @@ enum {
     NO_GPU = -1,
     JOB_BYTES = 128,
     SLOWEST_COUNT = 3,
+    FINDINGS_TOLD_AT_ONCE = 16, /* after the local checks, the burn, and the last reading */
+    FINDINGS_TOLD = 3 * FINDINGS_TOLD_AT_ONCE,
     CHECK_LIMIT = 32,
     METRIC_LIMIT = 48,
     MESSAGE_BYTES_LEAST = 4096,
@@ -64,6 +66,8 @@ struct stage {
     uint32_t left_ms;
     uint32_t judged; /* its speed is fit for a verdict */
     uint32_t longest_step_ms;
+    uint32_t budget_ms; /* without --burn */
+    uint32_t unused;
 };
 
 struct finding {
@@ -103,7 +107,14 @@ struct job {
     uint32_t rail;
 };
 
-enum order_kind { ORDER_START, ORDER_CANCEL, ORDER_CANCEL_AS_HUNG, ORDER_BURN, ORDER_COUNT };
+enum order_kind {
+    ORDER_START,
+    ORDER_CANCEL,
+    ORDER_CANCEL_AS_HUNG,
+    ORDER_BURN,        /* within the job's limit_ms */
+    ORDER_READ_HEALTH, /* with the patience for a budget of limit_ms */
+    ORDER_COUNT
+};
 
 struct order {
     struct job job; /* its rank is the node's own number for it */
@@ -124,7 +135,8 @@ enum { BEAT_PERIOD_MS = 250 };
 
 struct beat {
     uint64_t waiting_in_vain; /* a bit for each such rank */
-    uint64_t burnt;           /* its burn is over, and what that found has been sent */
+    uint32_t burnt;           /* its burn is over, and what that found has been sent */
+    uint32_t health_read;     /* likewise after ORDER_READ_HEALTH */
 };
 
 /* A piece of the text for --healthy-out. */

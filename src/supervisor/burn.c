@@ -18,7 +18,6 @@ enum {
     THROTTLING_GAP_SLICES = 120, /* a minute */
     LAST_SLICE_MS = 1000,        /* kept back for the last slice and for word of it */
     FROZEN_MS = 2000,            /* a gap this long between polls means that nothing was burning */
-
 };
 
 double burn_mean(const struct burn_sums *sums, enum metric metric)
@@ -45,9 +44,9 @@ static int64_t period_ms(const struct run *run, int64_t longest_ms)
 }
 
 /* Better to say so now than after a night. A small shortfall only shortens the burn. */
-static bool fit_budget(struct run *run)
+static bool fit_budget(struct run *run, int64_t left_ms)
 {
-    const int64_t short_ms = run->burn.end_ms + LAST_SLICE_MS - run->work_deadline_ms;
+    const int64_t short_ms = run->options.burn_ms + LAST_SLICE_MS - left_ms;
     struct record note = {0};
     if (short_ms > run->options.burn_ms / 10) {
         run->burn.state = BURN_OVER;
@@ -64,7 +63,7 @@ static bool fit_budget(struct run *run)
     return true;
 }
 
-void burn_begin(struct run *run)
+void burn_begin(struct run *run, int64_t left_ms)
 {
     struct burn *burn = &run->burn;
     if (run->options.burn_ms == 0 || burn->state != BURN_NOT_BEGUN || run->cut_short)
@@ -73,12 +72,11 @@ void burn_begin(struct run *run)
     burn->started_ms = burn->reported_ms = burn->shown_ms = clock_ms();
     burn->served_ms = burn->started_ms;
     burn->end_ms = burn->started_ms + run->options.burn_ms;
-    if (!fit_budget(run))
+    if (!fit_budget(run, left_ms))
         return;
     for (uint32_t rank = 0;
          rank < run->node.rank_count && !member_was_told(&run->member, REASON_DUPLICATE_GPU); rank++) {
-        burn->burners[rank].lit = node_is_sound(&run->node, rank);
-        burn->burners[rank].state = burn->burners[rank].lit ? BURNER_FREE : BURNER_OUT;
+        burn->burners[rank].state = node_is_sound(&run->node, rank) ? BURNER_FREE : BURNER_OUT;
     }
     rows_burn_begins(run);
 }
@@ -107,11 +105,15 @@ static void take_slice(struct run *run, uint32_t rank, const struct record *slic
     double value;
     const bool fatal = record_failed(slice) && !run->options.tolerated[slice->reason];
     burner->state = fatal ? BURNER_OUT : BURNER_FREE;
-    if (fatal || (slice->reason >= REASON_FIRST_FINDING && !burner->warned)) {
+    burner->left_group |= fatal || record_stopped(slice);
+    bool *noted = &burner->noted[slice->reason][record_failed(slice)];
+    if (slice->reason >= REASON_FIRST_FINDING && !*noted) {
         struct record note = *slice;
         TEXT_SET(note.detail, "after %.0f s of burning: %s", (double)elapsed_ms / 1e3, slice->detail);
         ledger_add_note(&run->node.ledger, CHECK_BURN, (int32_t)rank, &note);
-        burner->warned = true;
+        rows_burn_finding(run, rank, &note, fatal);
+        *noted = true;
+        burn->reported_ms = clock_ms() - REPORT_PERIOD_MS; /* a power cut must not lose it */
     }
     if (record_failed(slice) || !record_value(slice, METRIC_BURN_RATE, &value))
         return;
@@ -174,6 +176,12 @@ static void conclude(struct run *run)
     }
 }
 
+bool burn_goes_on(const struct run *run)
+{
+    return run->burn.state == BURN_UNDER_WAY ||
+           (run->burn.state == BURN_OVER && run->member.state == MEMBER_STARTED && !run->cut_short);
+}
+
 static void write_interim_report(struct run *run)
 {
     struct store *store = &run->stores[STORE_REPORT];
@@ -194,7 +202,7 @@ static void give_turn(struct run *run, struct burner *burner)
 {
     if (burner->turn != TURN_WAITING || burner->state == BURNER_SLICING)
         return;
-    burner->turn = burner->lit && burner->state == BURNER_OUT ? TURN_REFUSED : TURN_TAKEN;
+    burner->turn = burner->left_group ? TURN_REFUSED : TURN_TAKEN;
     if (burner->turn == TURN_TAKEN)
         crew_ranks.start(run, &burner->job, burner->group_id);
 }
@@ -203,6 +211,8 @@ void burn_serve(struct run *run)
 {
     struct burn *burn = &run->burn;
     bool busy = false;
+    if (burn_goes_on(run))
+        write_interim_report(run);
     if (burn->state != BURN_UNDER_WAY)
         return;
     const int64_t gap_ms = clock_ms() - burn->served_ms;
@@ -223,12 +233,10 @@ void burn_serve(struct run *run)
             start_slice(run, rank);
         busy |= wanted || burner->state == BURNER_SLICING;
     }
-    if (!busy) {
+    if (busy)
+        rows_burn(run);
+    else
         conclude(run);
-        return;
-    }
-    rows_burn(run);
-    write_interim_report(run);
 }
 
 void burn_abandon(struct run *run)

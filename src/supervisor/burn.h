@@ -22,8 +22,8 @@ struct burner {
     enum { TURN_NONE, TURN_WAITING, TURN_TAKEN, TURN_REFUSED, TURN_CANCELLED } turn; /* of a group's step */
     struct job job;
     uint8_t group_id[GROUP_ID_BYTES];
-    bool lit;
-    bool warned;
+    bool left_group;             /* a slice broke off, which cost it the group's communicator */
+    bool noted[REASON_COUNT][2]; /* as a warning, and as a failure */
     uint32_t slices;
     struct burn_sums latest;
     struct burn_sums early; /* what the speed may sag from */
@@ -48,8 +48,11 @@ struct burn {
 /* The way to this node's ranks that lets slices and groups take turns. */
 extern const struct ranks burn_ranks;
 
-/* Does nothing without --burn, or a second time. */
-void burn_begin(struct run *run);
+/* Fits the burn into `left_ms`. Does nothing without --burn, or a second time. */
+void burn_begin(struct run *run, int64_t left_ms);
+
+/* Whether this node burns, or has dropped out of a burn that the other nodes go on with. */
+bool burn_goes_on(const struct run *run);
 
 /* Takes in the slices that have ended and starts the next. Call it after every poll. */
 void burn_serve(struct run *run);

@@ -19,6 +19,12 @@ bool causes_is_breakdown(enum reason reason)
            reason == REASON_WORKER_DIED || reason == REASON_UNATTRIBUTED || reason == REASON_LINK_BAD;
 }
 
+bool causes_is_damage(enum reason reason)
+{
+    return reason == REASON_GPU_LOST || reason == REASON_REMAP_FAILED || reason == REASON_RESET_NEEDED ||
+           reason == REASON_XID || reason == REASON_ECC_ERROR || reason == REASON_NVLINK_DOWN;
+}
+
 static bool is_in_a_group(const struct finding *finding)
 {
     return finding->check != CHECK_NONE && (checks[finding->check].traits & TRAIT_GROUP);

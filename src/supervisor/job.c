@@ -19,7 +19,7 @@ static struct patience patience_for(const struct options *options, int64_t budge
     /* On a lone node nothing else can run until the driver has started, so it may take nearly all the time.
      */
     if (trial->purpose == PURPOSE_SURVEY && options->nodes == 1)
-        start_ms = left_ms - options->burn_ms - budget_ms / 10 - 500;
+        start_ms = MAX(start_ms, left_ms - options->burn_ms - budget_ms / 10 - 500);
     return (struct patience){
         .start_ms = (uint32_t)CLAMP(start_ms, LEAST_PATIENCE_MS, MOST_START_PATIENCE_MS),
         .work_ms = (uint32_t)CLAMP(budget_ms / 10, LEAST_PATIENCE_MS, MOST_WORK_PATIENCE_MS),

@@ -9,7 +9,7 @@
 bool plan_local(struct node *node, int64_t left_ms);
 
 /* One round of `health`, after a load. */
-bool plan_health(struct node *node, int64_t left_ms);
+bool plan_health(struct node *node, int64_t budget_ms, int64_t left_ms);
 
 /* Each group check on all of a scope's units, then the pairs that place a fault or compare speeds. */
 bool plan_group(struct scope *scope, int64_t left_ms);

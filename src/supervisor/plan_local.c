@@ -2,12 +2,13 @@
 #include "supervisor/job.h"
 #include "supervisor/plan.h"
 
-static void add_step(struct node *node, enum check check, enum purpose purpose, int32_t rank, int64_t left_ms)
+static void add_step(struct node *node, enum check check, enum purpose purpose, int32_t rank,
+                     int64_t budget_ms, int64_t left_ms)
 {
     struct ledger *ledger = &node->ledger;
     ledger_add_trial(ledger, check, purpose, NO_UNIT, NO_UNIT);
-    struct job job = job_new(node->options, node->options->base_ms, left_ms,
-                             &(struct trial){check, purpose, .round = ledger->round});
+    struct job job =
+        job_new(node->options, budget_ms, left_ms, &(struct trial){check, purpose, .round = ledger->round});
     job.rank = rank;
     ledger_add_job(ledger, job);
 }
@@ -23,7 +24,7 @@ static bool plan_check(struct node *node, enum check check, int64_t left_ms)
     for (uint32_t rank = 0; rank < node->rank_count && !(planned && (checks[check].traits & TRAIT_ALONE));
          rank++) {
         if (lacks(node, check, PURPOSE_FIRST, rank)) {
-            add_step(node, check, PURPOSE_FIRST, (int32_t)rank, left_ms);
+            add_step(node, check, PURPOSE_FIRST, (int32_t)rank, node->options->base_ms, left_ms);
             planned = true;
         }
     }
@@ -31,7 +32,7 @@ static bool plan_check(struct node *node, enum check check, int64_t left_ms)
     for (uint32_t rank = 0; rank < node->rank_count && !planned; rank++) {
         planned = lacks(node, check, PURPOSE_CONFIRM, rank) && node_lag(node, rank, check).level != LAG_NONE;
         if (planned)
-            add_step(node, check, PURPOSE_CONFIRM, (int32_t)rank, left_ms);
+            add_step(node, check, PURPOSE_CONFIRM, (int32_t)rank, node->options->base_ms, left_ms);
     }
     return planned;
 }
@@ -40,7 +41,7 @@ bool plan_local(struct node *node, int64_t left_ms)
 {
     node->ledger.round++;
     if (ledger_find(&node->ledger, CHECK_DRIVER, PURPOSE_SURVEY, NO_RANK) == NULL) {
-        add_step(node, CHECK_DRIVER, PURPOSE_SURVEY, NO_RANK, left_ms);
+        add_step(node, CHECK_DRIVER, PURPOSE_SURVEY, NO_RANK, node->options->base_ms, left_ms);
         return true;
     }
     for (enum check check = 0; check < CHECK_COUNT; check++) {
@@ -64,13 +65,13 @@ static bool is_worth_reading(const struct node *node, uint32_t rank)
     return true;
 }
 
-bool plan_health(struct node *node, int64_t left_ms)
+bool plan_health(struct node *node, int64_t budget_ms, int64_t left_ms)
 {
     const uint32_t trials_before = node->ledger.trial_count;
     node->ledger.round++;
     for (uint32_t rank = 0; rank < node->rank_count && options_choose(node->options, CHECK_HEALTH); rank++) {
         if (is_worth_reading(node, rank))
-            add_step(node, CHECK_HEALTH, PURPOSE_AFTER, (int32_t)rank, left_ms);
+            add_step(node, CHECK_HEALTH, PURPOSE_AFTER, (int32_t)rank, budget_ms, left_ms);
     }
     return node->ledger.trial_count > trials_before;
 }

@@ -119,7 +119,7 @@ static void add_point(struct buffer *out, const struct burn_sums *point, double 
 
 static void add_burn(struct buffer *out, const struct run *run)
 {
-    if (run->burn.state == BURN_UNDER_WAY)
+    if (burn_goes_on(run))
         json_true(out, "unfinished");
     json_open(out, "burn", '[');
     for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
@@ -234,6 +234,12 @@ static void add_steps(struct buffer *out, const struct ledger *ledger, bool acro
     }
 }
 
+static void add_series(struct buffer *out, const struct series *series)
+{
+    FOR_EACH (scope, series->scopes, series->count)
+        add_steps(out, &scope->ledger, scope->across);
+}
+
 void report_render(const struct run *run, const struct verdict *verdict, struct buffer *out)
 {
     json_open(out, NULL, '{');
@@ -251,10 +257,12 @@ void report_render(const struct run *run, const struct verdict *verdict, struct 
         add_cluster(out, run->lead);
     json_open(out, "steps", '[');
     add_steps(out, &run->node.ledger, false);
-    for (uint32_t i = 0; i < run->local_groups.count; i++)
-        add_steps(out, &run->local_groups.scopes[i].ledger, false);
-    for (uint32_t i = 0; run->lead != NULL && i < run->lead->series.count; i++)
-        add_steps(out, &run->lead->series.scopes[i].ledger, true);
+    add_series(out, &run->local_groups);
+    add_series(out, &run->burn_groups);
+    if (run->lead != NULL) {
+        add_series(out, &run->lead->series);
+        add_series(out, &run->lead->burn_series);
+    }
     json_close(out, ']');
     buffer_add(out, "}\n", 2);
 }

@@ -145,6 +145,15 @@ void rows_burn(struct run *run)
     }
 }
 
+void rows_burn_finding(const struct run *run, uint32_t rank, const struct record *record, bool drops_out)
+{
+    char name[48];
+    node_name_rank(&run->node, rank, name, sizeof name);
+    if (!run->options.quiet)
+        rows_print(run, "%-8s %s%s: %s: %s", drops_out ? "fail" : "warn", name, drops_out ? " drops out" : "",
+                   reasons[record->reason].name, record->detail);
+}
+
 void rows_round(struct run *run, const struct trial *trial)
 {
     if (run->options.quiet)

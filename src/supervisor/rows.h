@@ -16,6 +16,9 @@ void rows_burn_begins(struct run *run);
 /* Now and then: on a terminal a bar and a row per GPU, redrawn in place; in a log, plain rows. */
 void rows_burn(struct run *run);
 
+/* At once, since the line may be hours away. */
+void rows_burn_finding(const struct run *run, uint32_t rank, const struct record *record, bool drops_out);
+
 /* Both only with -v. */
 void rows_step(const struct run *run, const struct entry *entry);
 void rows_relay_log(struct run *run, uint32_t rank);

@@ -44,12 +44,11 @@ static struct scope the_rest(const struct scope *scope)
 }
 
 static void run_scopes(struct run *run, struct series *series, struct scope first, const struct ranks *ranks,
-                       bool (*plan)(struct run *run, struct scope *scope))
+                       bool (*plan)(struct run *run, struct scope *scope), uint32_t scope_limit)
 {
     series->rest = first;
     for (bool again = first.unit_count > 0; again;) {
-        if (series->count == (plan == burn_plan_group ? SCOPE_LIMIT : BATTERY_SCOPE_LIMIT) ||
-            run->cut_short) {
+        if (series->count == scope_limit || run->cut_short) {
             series->rest.unit_count = 0; /* they have not passed together */
             return;
         }
@@ -69,7 +68,7 @@ static bool plan_battery(struct run *run, struct scope *scope)
 
 void series_run(struct run *run, struct series *series, struct scope first, const struct ranks *ranks)
 {
-    run_scopes(run, series, first, ranks, plan_battery);
+    run_scopes(run, series, first, ranks, plan_battery, BATTERY_SCOPE_LIMIT);
 }
 
 void series_burn(struct run *run, struct series *series, const struct series *before,
@@ -77,7 +76,7 @@ void series_burn(struct run *run, struct series *series, const struct series *be
 {
     /* With its empty ledger nobody is blamed, so this is a copy. */
     if (before->rest.unit_count > 0)
-        run_scopes(run, series, the_rest(&before->rest), ranks, burn_plan_group);
+        run_scopes(run, series, the_rest(&before->rest), ranks, burn_plan_group, SCOPE_LIMIT);
 }
 
 void series_free(struct series *series)

@@ -87,13 +87,12 @@ static void add_unmet_requests(const struct run *run, struct verdict *verdict)
 /* A pass is earned, even if nothing says why a check did not run. */
 static void add_unexplained_gap(const struct run *run, struct verdict *verdict)
 {
+    const bool left_alone = run->member.conclusion.carries_on && run->member.conclusion.healthy_nodes == 1;
+    if (burn_goes_on(run) && !has_failed(verdict, CHECK_NONE))
+        add_not_tested(run, verdict, CHECK_BURN, "burn is still under way");
     for (enum check check = 0; check < CHECK_COUNT; check++) {
-        const bool left_alone =
-            run->member.conclusion.carries_on && run->member.conclusion.healthy_nodes == 1;
         if (verdict->checks[check].state == STATE_NOT_RUN && !left_alone && !has_failed(verdict, CHECK_NONE))
-            add_not_tested(run, verdict, check, "%s %s", checks[check].name,
-                           check == CHECK_BURN && run->burn.state == BURN_UNDER_WAY ? "is still under way"
-                                                                                    : "did not run");
+            add_not_tested(run, verdict, check, "%s did not run", checks[check].name);
     }
 }
 

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SHIPPED, Running, read_report
+from harness import ROOT, SHIPPED, SIM, Running, read_report, run
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,21 @@ def test_what_turns_ready_passes_and_what_never_does_gets_its_own_reason(
     assert running.process.stderr.readline().startswith(f"waiting  {reason}".encode())
     (tmp_path / "ready").touch()
     assert running.finish().expect("pass")["waited_ms"] > 0
+
+
+def test_a_slow_driver_that_never_turns_ready_is_no_hang():
+    result = run(SIM, "--wait", "--budget", 12, env={"SIM_FAULTS": "pause:cuInit=2500 error:cuInit=802"})
+    assert result.expect("setup", "fabric_not_ready")["waited_ms"] >= 2500
+
+
+def test_a_slow_driver_that_turns_ready_late_is_no_hang(tmp_path):
+    env = {"LD_LIBRARY_PATH": tmp_path, "SIM_FAULTS": "pause:cuInit=3500"}
+    if Path("/proc/driver/nvidia").exists():
+        pytest.skip("this machine has a driver")
+    running = Running(SHIPPED, "--wait", "--only", "driver", "--budget", 24, env=env)
+    time.sleep(16)  # the case itself
+    (tmp_path / "libcuda.so.1").symlink_to(ROOT / "build/sim/libcuda.so.1")
+    running.finish().expect("pass")
 
 
 def test_a_driver_library_that_is_installed_after_two_seconds(tmp_path):

@@ -97,8 +97,7 @@ def test_a_burn_that_nearly_fits_is_shortened():
 )
 def test_an_interrupted_burn_keeps_what_it_has_found(fault, found, state):
     running = Running(SIM, "--only", "driver", "--burn", 12, env={"SIM_FAULTS": fault})
-    while b"burning" not in running.process.stderr.readline():
-        assert running.process.poll() is None
+    running.await_row("burning")
     running.process.terminate()
     result = running.finish()
     assert [finding["reason"] for finding in result["findings"]] == ["interrupted", *found]
@@ -120,6 +119,20 @@ def test_what_is_tolerated_or_skipped_does_not_end_the_burn():
         SIM, "--only", "driver", "--burn", 3, "--tolerate", "xid", "--skip", "overlap,memory", env=env
     )
     assert result.expect("warn", "xid").seconds >= 3 and len(result["findings"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("reason", "faults", "drill"),
+    [("ecc_error", "rising:uncorrected@1", []), ("worker_died", "", ["--inject", "burn:crash@1"])],
+)
+def test_a_tolerated_breakdown_casts_no_suspicion_on_the_group(reason, faults, drill):
+    result = run(SIM, *SHORT, "--tolerate", reason, *drill, env={"SIM_GPUS": 3, "SIM_FAULTS": faults})
+    assert {finding["gpu"] for finding in result.expect("warn", reason)["findings"]} == {1}
+
+
+def test_a_warning_hides_no_later_finding():
+    result = run(SIM, *SHORT, "--tolerate", "all", "--inject", "burn", env={"SIM_FAULTS": "rising:corrected"})
+    assert sorted(finding["reason"] for finding in result["findings"]) == ["ecc_error", "wrong_result"]
 
 
 def test_the_report_is_rewritten_as_unfinished_and_memory_stays_level(tmp_path):
@@ -167,8 +180,28 @@ def test_a_node_that_fails_midway_is_named_and_the_rest_burn_on(node):
 def test_nodes_burn_on_alone_when_node_0_is_lost():
     cluster = Cluster(SIM, 3, "--only", "nccl", "--burn", 6)
     leader, *others = [cluster.start(node) for node in range(3)]
-    while b"burning" not in leader.process.stderr.readline():
-        assert leader.process.poll() is None
+    leader.await_row("burning")
     leader.process.kill()
     for result in finish(others):
         assert result.expect("network", "master_lost")["checks"]["burn"] == "pass" and result.seconds >= 6
+
+
+def test_a_node_that_has_dropped_out_reports_it_while_the_others_burn_on(tmp_path):
+    def reason(node):
+        return (tmp_path / node).exists() and read_report(tmp_path / node)["reason"]
+
+    cluster = Cluster(SIM, 2, "--only", "nccl", "--burn", "1m")
+    cluster.start(0, "--report", tmp_path / "0", faults="rising:corrected")
+    failing = cluster.start(1, "--report", tmp_path / "1", faults="sensor:xid=48")
+    failing.await_row("gpu 0 drops out: xid")
+    wait_until(lambda: reason("0") and reason("1") == "xid", "both reports", timeout=10)
+    assert read_report(tmp_path / "1")["unfinished"]
+    assert read_report(tmp_path / "0")["detail"] == "burn is still under way"
+
+
+def test_the_shortest_budget_shortens_every_nodes_burn():
+    """Node 0 spends most of its 4 s to spare on the wait for node 1's driver."""
+    cluster = Cluster(SIM, 2, "--only", "driver", "--burn", 30)
+    results = cluster.run({1: "pause:cuInit=3200"}, {0: ["--budget", 34, "--join-timeout", 3.9]})
+    for result in results:
+        assert result.expect("warn", "budget_exceeded", "shortened")["checks"]["burn"] == "pass"

@@ -136,8 +136,7 @@ def in_the_all_reduce(cluster, slow_node):
         cluster.start(node, "-v", faults="pause:ncclGroupEnd=300" if node == slow_node else "")
         for node in range(cluster.nodes)
     ]
-    while b"allgather ok" not in started[0].process.stderr.readline():
-        assert started[0].process.poll() is None
+    started[0].await_row("allgather ok")
     return started
 
 
@@ -205,6 +204,33 @@ def test_a_straggler_is_named_and_with_min_nodes_left_out():
     assert "node 3 (" in Cluster(SIM, 4, "--budget", 5).run(**late)[1]["detail"]
     results = Cluster(SIM, 4, "--budget", 9, "--min-nodes", 3).run(**late)
     assert [result["status"] for result in results] == ["warn"] * 3 + ["incomplete"]
+
+
+@pytest.mark.parametrize("long", [0, 1])
+def test_one_long_budget_does_not_hurry_the_others(long):
+    cluster = Cluster(SIM, 3, "--min-nodes", 2)
+    for result in cluster.run({2: "pause:cublasLtCreate=1000"}, {long: ["--budget", "1h"]}):
+        result.expect("pass")
+
+
+def test_node_0_is_no_straggler():
+    cluster = Cluster(SIM, 3, "--only", "gemm,allreduce", "--min-nodes", 2, "--budget", 12)
+    for result in cluster.run({0: "pause:cublasLtCreate=3600 pause:nvmlInit=3600"}, {0: ["--budget", 60]}):
+        assert result.expect("pass")["healthy_nodes"] == 3
+
+
+def test_a_frozen_node_is_named_within_the_shortest_budget():
+    """Node 1 freezes while node 2 is still in its local checks. Node 3 has little time."""
+    cluster = Cluster(SIM, 4, "--only", "gemm,network,nccl", "--budget", "5m")
+    others = [
+        cluster.start(0),
+        cluster.start(2, faults="pause:cublasLtCreate=1500"),
+        cluster.start(3, "--budget", 12),
+    ]
+    frozen = cluster.start(1, "-v")
+    frozen.await_row("nccl ok")
+    frozen.process.send_signal(signal.SIGSTOP)
+    expect_culprits(finish(others), {1: None})
 
 
 def test_one_nodes_tolerance_does_not_pass_the_others_without_it():

@@ -4,8 +4,6 @@ import pytest
 from harness import SIM, Running, read_report, run
 from staging import fake_files, fake_host
 
-from cluster import Cluster, expect_culprits
-
 LOADS = ["--only", "health,pcie,gemm"]
 SECOND = "0000:1d:00"
 
@@ -150,8 +148,7 @@ def test_the_log_tells_why_a_gpu_hung(tmp_path, number, reason):
         "SIM_FAULTS": "stall:chain@1",
     }
     running = Running(SIM, "--only", "health,launch", "--budget", 20, "-v", env=env)
-    while b"rank 1] health ok" not in running.process.stderr.readline():
-        assert running.process.poll() is None
+    running.await_row("rank 1] health ok")
     with (tmp_path / "dev/kmsg").open("a") as log:
         log.write(xid(number))
     result = running.finish().expect("fault", reason, f"gpu 1: Xid {number}")
@@ -237,12 +234,6 @@ def test_neither_slices_nor_groups_repeat_a_cause(sim, faults, reason):
     assert len(result.expect("fault", reason)["findings"]) == 1
 
 
-def test_what_shows_only_after_a_burn_across_nodes():
-    sound, worn = Cluster(SIM, 2, "--only", "health", "--burn", 1).run(faults={1: "loaded:remap_pending"})
-    sound.expect("pass")
-    worn.expect("reboot", "reset_needed")
-
-
 def test_a_fabric_in_progress_is_waited_for(tmp_path):
     env = {"SIM_GPUS": 2, "SIM_FAULTS": "sensor:fabric=2", "SIM_READY_FILE": tmp_path / "ready"}
     result = run(SIM, "--budget", 3, env=env).expect("setup", "fabric_not_ready", "fabric manager must run")
@@ -278,8 +269,3 @@ def test_a_tolerated_reading_stops_no_check(sim):
         "warn", "nvlink_down"
     )
     assert "not_run" not in result["checks"].values()
-
-
-def test_other_nodes_hear_of_what_shows_after_the_load(program):
-    results = Cluster(program, 3, "--only", "health,pcie,nccl").run(faults={1: "loaded:remap_pending"})
-    expect_culprits(results, {1: ("reboot", "reset_needed")})
