@@ -182,7 +182,7 @@ static void test_sound_nodes(struct run *run)
     series_run(run, &lead->series, scope, &remote_ranks);
     if (run->options.burn_ms > 0 && !run->cut_short)
         burn_together(run);
-    if (options_choose(&run->options, CHECK_HEALTH) && !run->cut_short)
+    if (!run->cut_short)
         read_health_together(run, scope.budget_ms);
     run->work_deadline_ms = own_deadline_ms;
     if (run->cut_short) {

@@ -85,6 +85,7 @@ void testimony_read_health(struct run *run, int64_t budget_ms)
     if (plan_health(&run->node, budget_ms, run_left_ms(run)) &&
         !round_run(run, &run->node.ledger, &crew_ranks))
         return;
+    crew_note_deaths(run);
     testimony_tell_findings(run);
     run->member.health_told = true;
     run->member.beat_ms = 0; /* the next beat says so */

@@ -70,6 +70,17 @@ bool crew_any_left(const struct run *run)
     return false;
 }
 
+void crew_note_deaths(struct run *run)
+{
+    for (uint32_t rank = 0; rank < RANK_LIMIT; rank++) {
+        struct worker *worker = &run->workers[rank];
+        if (record_failed(&worker->death))
+            ledger_add_note(&run->node.ledger, (enum check)worker->step.check,
+                            rank < run->node.rank_count ? (int32_t)rank : NO_RANK, &worker->death);
+        worker->death = (struct record){0};
+    }
+}
+
 void crew_dismiss(struct run *run)
 {
     run_wait(run, 0); /* one that has just died must not pass for one that we killed */
@@ -85,11 +96,7 @@ void crew_dismiss(struct run *run)
             break;
         run_wait(run, until_ms);
     }
-    for (uint32_t rank = 0; rank < RANK_LIMIT; rank++) {
-        struct worker *worker = &run->workers[rank];
-        worker_give_up(worker);
-        if (record_failed(&worker->death))
-            ledger_add_note(&run->node.ledger, (enum check)worker->step.check,
-                            rank < run->node.rank_count ? (int32_t)rank : NO_RANK, &worker->death);
-    }
+    for (uint32_t rank = 0; rank < RANK_LIMIT; rank++)
+        worker_give_up(&run->workers[rank]);
+    crew_note_deaths(run);
 }

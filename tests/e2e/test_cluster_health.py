@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from harness import SIM, read_report
@@ -58,6 +59,18 @@ def test_a_node_with_a_long_budget_that_hangs_in_the_last_reading_is_named():
     stuck.finish().expect("hang", "call_stuck", "health")
     for result in finish([leader, late]):
         result.expect("warn", "peer_failed", "node 1 (", "call_stuck")
+
+
+@pytest.mark.parametrize("bereft", [0, 1])
+def test_a_node_whose_idle_worker_has_died_is_not_listed_even_without_health(program, tmp_path, bereft):
+    cluster = Cluster(program, 3, "--only", "pcie", "-v")
+    started = [cluster.start(node) for node in range(2)]
+    late = cluster.start(2, "--healthy-out", tmp_path / "hosts", faults="pause:cuMemcpyHtoDAsync=500")
+    started[bereft].await_row("pcie ok")
+    time.sleep(0.2)  # until it has told node 0 that it is sound
+    os.kill(started[bereft].workers()[0], signal.SIGKILL)
+    expect_culprits(finish([*started, late]), {bereft: ("fault", "worker_died")})
+    assert len((tmp_path / "hosts").read_text().splitlines()) == 2
 
 
 def test_node_0s_report_has_the_burn_and_the_last_reading(tmp_path):
