@@ -190,7 +190,7 @@ static void write_interim_report(struct run *run)
         return;
     struct verdict verdict;
     struct buffer content = {0};
-    run->burn.reported_ms = clock_ms();
+    run->burn.reported_ms = run->burn.interim_ms = clock_ms();
     verdict_reach(run, &verdict);
     report_render(run, &verdict, &content);
     store_write(store, &content);

@@ -152,6 +152,20 @@ def test_the_report_is_rewritten_as_unfinished_and_memory_stays_level(tmp_path):
     assert report["unfinished"] and report["status"] == "incomplete"
 
 
+def test_the_final_report_follows_an_interim_one_that_is_still_being_written(sim, tmp_path):
+    slow_disk = {"SIM_FSYNC_MS": 2000}
+    sim("--only", "driver", "--burn", 1, "--report", tmp_path / "r", env=slow_disk).expect("pass")
+    report = read_report(tmp_path / "r")
+    assert "unfinished" not in report and report["status"] == "pass"
+    assert list(tmp_path.iterdir()) == [tmp_path / "r"]
+
+
+def test_the_line_warns_of_an_interim_report_that_is_stuck(tmp_path):
+    stuck_disk = {"SIM_FSYNC_MS": 60000}
+    result = run(SIM, "--only", "driver", "--burn", 9, "--report", tmp_path / "r", env=stuck_disk)
+    assert result.expect("warn", "report_failed", "does not answer")["checks"]["burn"] == "pass"
+
+
 def test_a_terminal_shows_a_bar_and_every_gpu():
     reader, terminal = pty.openpty()
     Running(SIM, "--only", "driver", "--burn", "1m", env={"TERM": "xterm", "SIM_GPUS": 2}, stderr=terminal)
