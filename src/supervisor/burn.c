@@ -2,9 +2,9 @@
 
 #include "common/util.h"
 #include "supervisor/crew.h"
+#include "supervisor/files.h"
 #include "supervisor/job.h"
 #include "supervisor/plan.h"
-#include "supervisor/report.h"
 #include "supervisor/rows.h"
 
 #include <string.h>
@@ -184,18 +184,11 @@ bool burn_goes_on(const struct run *run)
 
 static void write_interim_report(struct run *run)
 {
-    struct store *store = &run->stores[STORE_REPORT];
-    if (store->path == NULL || clock_ms() - run->burn.reported_ms < period_ms(run, REPORT_PERIOD_MS) ||
-        run->burn.end_ms - clock_ms() < period_ms(run, REPORT_PERIOD_MS) / 2 || !store_is_done(store))
-        return;
-    struct verdict verdict;
-    struct buffer content = {0};
-    run->burn.reported_ms = run->burn.interim_ms = clock_ms();
-    verdict_reach(run, &verdict);
-    report_render(run, &verdict, &content);
-    store_write(store, &content);
-    verdict_free(&verdict);
-    buffer_free(&content);
+    const int64_t now_ms = clock_ms();
+    const int64_t every_ms = period_ms(run, REPORT_PERIOD_MS);
+    const bool due = now_ms - run->burn.reported_ms >= every_ms && run->burn.end_ms - now_ms >= every_ms / 2;
+    if (due && files_write(run, STORE_REPORT) == FILE_WRITING)
+        run->burn.reported_ms = run->burn.interim_ms = now_ms;
 }
 
 static void give_turn(struct run *run, struct burner *burner)
