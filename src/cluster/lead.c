@@ -270,20 +270,22 @@ bool peer_is_sound(const struct peer *peer)
     return peer->has_joined && peer->stage.kind == STAGE_READY && peer->stage.sound_ranks != 0;
 }
 
-static int64_t least_left_ms(const struct run *run)
+struct deadline lead_first_deadline(const struct run *run)
 {
-    int64_t deadline_ms = run->work_deadline_ms;
-    FOR_EACH (peer, run->lead->peers, run->lead->node_count) {
-        if (peer_is_sound(peer))
-            deadline_ms = MIN(deadline_ms, peer->work_deadline_ms);
+    struct deadline first = {0, run->work_deadline_ms};
+    for (uint32_t node = 1; node < run->lead->node_count; node++) {
+        const struct peer *peer = &run->lead->peers[node];
+        if (peer_is_sound(peer) && peer->work_deadline_ms < first.at_ms)
+            first = (struct deadline){node, peer->work_deadline_ms};
     }
-    return deadline_ms - clock_ms();
+    return first;
 }
 
 static void beat(struct run *run)
 {
     struct lead *lead = run->lead;
-    const uint32_t silence_limit = member_silence_limit(&run->options, least_left_ms(run));
+    const int64_t least_left_ms = lead_first_deadline(run).at_ms - clock_ms();
+    const uint32_t silence_limit = member_silence_limit(&run->options, least_left_ms);
     lead->beat_ms = clock_ms() + BEAT_PERIOD_MS;
     for (uint32_t node = 0; node < lead->node_count; node++) {
         struct peer *peer = &lead->peers[node];

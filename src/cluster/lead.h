@@ -89,6 +89,14 @@ void lead_set_stage(struct lead *lead, struct peer *peer, enum stage_kind kind);
 /* Whether it is ready, and has ranks for the checks across nodes. */
 bool peer_is_sound(const struct peer *peer);
 
+struct deadline {
+    uint32_t node;
+    int64_t at_ms;
+};
+
+/* The earliest of the sound nodes' and node 0's, which leads them whether it is sound or not. */
+struct deadline lead_first_deadline(const struct run *run);
+
 /* A finding that names `node`; with ANY_NODE, whichever node receives it. */
 PRINTF_LIKE(4, 5)
 struct finding lead_finding(const struct lead *lead, int32_t node, enum reason reason, const char *format,

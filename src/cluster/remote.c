@@ -161,7 +161,6 @@ static void test_sound_nodes(struct run *run)
     struct lead *lead = run->lead;
     struct scope scope = {&run->options, .across = true, .first_serial = FIRST_SERIAL_ACROSS,
                           .units = calloc(lead->node_count, sizeof *scope.units)};
-    uint32_t shortest = 0;
     lead->notices.failed |= scope.units == NULL;
     for (uint32_t node = 0; node < lead->node_count && scope.units != NULL; node++) {
         const struct peer *peer = &lead->peers[node];
@@ -173,11 +172,10 @@ static void test_sound_nodes(struct run *run)
                               peer->stage.judged != 0, ""};
         TEXT_SET(unit->name, "node %u (%s)", node, peer->host);
         scope.longest_step_ms = MAX(scope.longest_step_ms, peer->stage.longest_step_ms);
-        shortest = peer->work_deadline_ms < lead->peers[shortest].work_deadline_ms ? node : shortest;
     }
     const int64_t own_deadline_ms = run->work_deadline_ms;
-    run->work_deadline_ms =
-        MIN(own_deadline_ms, lead->peers[shortest].work_deadline_ms) - WORD_MARGIN_MS - lead->node_count / 8;
+    const struct deadline first = lead_first_deadline(run);
+    run->work_deadline_ms = first.at_ms - WORD_MARGIN_MS - lead->node_count / 8;
     scope.budget_ms = run_left_ms(run) - run->options.burn_ms;
     series_run(run, &lead->series, scope, &remote_ranks);
     if (run->options.burn_ms > 0 && !run->cut_short)
@@ -188,7 +186,7 @@ static void test_sound_nodes(struct run *run)
     if (run->cut_short) {
         char when[64];
         TEXT_SET(when, "in %s", checks[run->cut_check].name);
-        note_time_out(lead, shortest, when);
+        note_time_out(lead, first.node, when);
     }
 }
 
