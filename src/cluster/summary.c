@@ -43,18 +43,32 @@ static void add_charge(struct run *run, const struct scope *scope, const struct 
     finding.advisory = charge->advisory;
     if (node != ANY_NODE)
         TEXT_SET(finding.host, "%s", lead->peers[node].host);
-    const bool explained =
-        charge->record.reason == REASON_UNATTRIBUTED && node == ANY_NODE && has_damaged_node(run, scope);
-    if (charge->record.reason != REASON_NODE_LOST && !explained)
+    if (charge->record.reason != REASON_NODE_LOST)
         lead_notify(lead, node != ANY_NODE ? NOTICE_CHARGE : NOTICE_EVERYONE, finding);
+}
+
+/* What a whole group is suspected of is no affair of the nodes outside it. */
+static void add_charge_of_group(struct run *run, const struct scope *scope, struct charge charge)
+{
+    if (charge.record.reason == REASON_UNATTRIBUTED && has_damaged_node(run, scope))
+        return;
+    if (charge.advisory || scope->unit_count == run->lead->node_count)
+        add_charge(run, scope, &charge);
+    else
+        for (charge.unit = 0; charge.unit < (int32_t)scope->unit_count; charge.unit++)
+            add_charge(run, scope, &charge);
 }
 
 static void add_charges(struct run *run, const struct scope *scope)
 {
     struct buffer storage = {0};
     blame_scope(scope, &storage);
-    for (size_t i = 0; i < storage.size / sizeof(struct charge); i++)
-        add_charge(run, scope, (const struct charge *)storage.data + i);
+    FOR_EACH (charge, (const struct charge *)storage.data, storage.size / sizeof *charge) {
+        if (charge->unit == NO_UNIT)
+            add_charge_of_group(run, scope, *charge);
+        else
+            add_charge(run, scope, charge);
+    }
     run->lead->notices.failed |= storage.failed || scope->ledger.failed;
     buffer_free(&storage);
 }
@@ -110,18 +124,26 @@ static void rank_node(struct conclusion *conclusion, uint32_t node, const char *
     conclusion->slowest_count = MIN(conclusion->slowest_count + 1, SLOWEST_COUNT);
 }
 
+/* A node that was timed in two checks counts with the worse ratio. */
 static void find_slowest(const struct lead *lead, const struct scope *scope, struct conclusion *conclusion)
 {
     struct inquiry inquiry;
-    if (conclusion->slowest_count > 0 || !inquiry_open(&inquiry, scope))
+    double *ratios = conclusion->slowest_count == 0 ? calloc(scope->unit_count, sizeof *ratios) : NULL;
+    if (ratios == NULL)
         return;
-    for (uint32_t unit = 0; unit < scope->unit_count; unit++) {
-        const double rate = inquiry.standings[unit].rate;
-        const uint32_t node = node_of(&scope->units[unit]);
-        if (rate > 0)
-            rank_node(conclusion, node, lead->peers[node].host, inquiry_ratio(&inquiry, (int32_t)unit, rate));
+    FOR_EACH_INQUIRY (&inquiry, scope) {
+        for (uint32_t unit = 0; unit < scope->unit_count; unit++) {
+            const double ratio = inquiry_ratio(&inquiry, (int32_t)unit, inquiry.standings[unit].rate);
+            if (inquiry.standings[unit].rate > 0 && (ratios[unit] == 0 || ratio < ratios[unit]))
+                ratios[unit] = ratio;
+        }
     }
-    inquiry_close(&inquiry);
+    for (uint32_t unit = 0; unit < scope->unit_count; unit++) {
+        const uint32_t node = node_of(&scope->units[unit]);
+        if (ratios[unit] > 0)
+            rank_node(conclusion, node, lead->peers[node].host, ratios[unit]);
+    }
+    free(ratios);
 }
 
 static int by_urgency(const void *left, const void *right)

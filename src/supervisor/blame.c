@@ -87,12 +87,12 @@ static int32_t rank_at_fault(const struct inquiry *inquiry, int32_t unit)
     if (__builtin_popcountll(inquiry->scope->units[unit].ranks) == 1)
         return inquiry->scope->units[unit].first_rank + __builtin_ctzll(inquiry->scope->units[unit].ranks);
     FOR_EACH (trial, ledger->trials, ledger->trial_count) {
-        if (trial->purpose != PURPOSE_RAIL || trial->units[0] != unit || trial->count == 0 ||
-            count == RANK_LIMIT)
+        if (trial->purpose != PURPOSE_RAIL || trial->check != inquiry->check || trial->units[0] != unit ||
+            trial->count == 0 || count == RANK_LIMIT)
             continue;
         rates[count] = ledger_outcome(ledger, trial).kind == OUTCOME_PASSED;
-        if (inquiry_is_about_speed(inquiry))
-            ledger_value(trial, inquiry->metric, &rates[count]);
+        if (inquiry_is_about_speed(inquiry) && !ledger_value(trial, inquiry->metric, &rates[count]))
+            continue;
         best = MAX(best, rates[count]);
         ranks[count++] = ledger->entries[trial->first].job.rank;
     }
@@ -120,6 +120,25 @@ static void charge_slow_unit(struct blame *blame, const struct inquiry *inquiry,
         add(blame, charge);
 }
 
+/* A node's slowness does not explain a wrong sum or a hang on its rails, so its partner is a suspect too. */
+static void charge_failed_rail(struct blame *blame, const struct inquiry *inquiry, int32_t slow_unit)
+{
+    const struct scope *scope = blame->scope;
+    FOR_EACH (trial, scope->ledger.trials, scope->ledger.trial_count) {
+        if (trial->purpose != PURPOSE_RAIL || trial->check != inquiry->check || trial->units[0] != slow_unit)
+            continue;
+        const struct outcome outcome = ledger_outcome(&scope->ledger, trial);
+        if (outcome.kind != OUTCOME_GROUP_FAILED)
+            continue;
+        for (uint32_t end = 0; end < 2; end++)
+            add(blame,
+                new_charge(trial->units[end], trial->check, REASON_UNATTRIBUTED, outcome.evidence,
+                           "%s failed once between %s and %s, on one GPU of each", checks[trial->check].name,
+                           scope->units[trial->units[0]].name, scope->units[trial->units[1]].name));
+        return;
+    }
+}
+
 static const char *witness(const struct blame *blame, const struct entry *evidence)
 {
     return blame->scope->units[scope_unit_of(blame->scope, evidence->job.rank)].name;
@@ -132,8 +151,10 @@ static void charge_unit(struct blame *blame, const struct inquiry *inquiry, int3
     const char *name = checks[inquiry->check].name;
     const bool uncleared = standing->counts && standing->failure != NULL && !standing->good;
     if (inquiry_is_about_speed(inquiry)) {
-        if (inquiry_is_guilty(inquiry, unit))
+        if (inquiry_is_guilty(inquiry, unit)) {
             charge_slow_unit(blame, inquiry, unit);
+            charge_failed_rail(blame, inquiry, unit);
+        }
     } else if (inquiry_is_guilty(inquiry, unit)) {
         struct charge charge = new_charge(
             unit, inquiry->check, (enum reason)standing->evidence->record.reason, standing->evidence,
@@ -192,6 +213,21 @@ static void charge_link(struct blame *blame, const struct inquiry *inquiry, cons
     }
 }
 
+static void charge_inquiry(struct blame *blame, const struct inquiry *inquiry)
+{
+    const int32_t unit_count = (int32_t)blame->scope->unit_count;
+    bool any_good = false;
+    uint32_t bad_links = 0;
+    for (int32_t unit = 0; unit < unit_count; unit++)
+        any_good |= inquiry->standings[unit].good;
+    for (int32_t unit = 0; unit < unit_count; unit++)
+        charge_unit(blame, inquiry, unit, any_good);
+    FOR_EACH (pair, inquiry->pairs, inquiry->pair_count)
+        bad_links += inquiry_link(inquiry, pair) == LINK_BAD;
+    FOR_EACH (pair, inquiry->pairs, inquiry->pair_count)
+        charge_link(blame, inquiry, pair, bad_links);
+}
+
 static void list_units(const struct scope *scope, char *out, size_t size)
 {
     if (scope->unit_count == 2)
@@ -247,19 +283,8 @@ void blame_scope(const struct scope *scope, struct buffer *charges)
 {
     struct blame blame = {scope, charges, false, false};
     struct inquiry inquiry;
-    if (inquiry_open(&inquiry, scope)) {
-        bool any_good = false;
-        for (uint32_t unit = 0; unit < scope->unit_count; unit++)
-            any_good |= inquiry.standings[unit].good;
-        for (uint32_t unit = 0; unit < scope->unit_count; unit++)
-            charge_unit(&blame, &inquiry, (int32_t)unit, any_good);
-        uint32_t bad_links = 0;
-        for (uint32_t i = 0; i < inquiry.pair_count; i++)
-            bad_links += inquiry_link(&inquiry, &inquiry.pairs[i]) == LINK_BAD;
-        for (uint32_t i = 0; i < inquiry.pair_count; i++)
-            charge_link(&blame, &inquiry, &inquiry.pairs[i], bad_links);
-        inquiry_close(&inquiry);
-    }
+    FOR_EACH_INQUIRY (&inquiry, scope)
+        charge_inquiry(&blame, &inquiry);
     blame.retests_placed = blame.placed;
     charge_own_failures(&blame);
     charge_unplaced_failure(&blame);

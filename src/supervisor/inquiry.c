@@ -33,6 +33,24 @@ static bool ask_about_speed(struct inquiry *inquiry, enum metric metric)
     return true;
 }
 
+/* An all-reduce need not use every adapter, so a slow one may show only on its rail. */
+static bool find_slow_rail(struct inquiry *inquiry)
+{
+    const struct ledger *ledger = &inquiry->scope->ledger;
+    const struct trial *trial = ledger_find(ledger, CHECK_MULTI_ALLREDUCE, PURPOSE_FIRST, NO_RANK);
+    double slowest;
+    if (!ledger_value(trial, METRIC_RAIL_RATE, &slowest))
+        return false;
+    FOR_EACH (entry, ledger->entries + trial->first, trial->count) {
+        double rate;
+        if (record_value(&entry->record, METRIC_RAIL_RATE, &rate) &&
+            speed_level(slowest / rate) != LAG_NONE &&
+            inquiry->scope->units[scope_unit_of(inquiry->scope, entry->job.rank)].judged)
+            return ask_about_speed(inquiry, METRIC_RAIL_RATE);
+    }
+    return false;
+}
+
 /* Nodes are always compared. A node's GPUs are only when the whole lags: PCIe makes healthy pairs differ. */
 static bool find_speed(struct inquiry *inquiry)
 {
@@ -41,7 +59,8 @@ static bool find_speed(struct inquiry *inquiry)
             scope_lag(inquiry->scope, metrics[metric].check).level != LAG_NONE)
             return ask_about_speed(inquiry, metric);
     }
-    return inquiry->scope->across && ask_about_speed(inquiry, METRIC_ALLREDUCE_RATE);
+    return inquiry->scope->across &&
+           (ask_about_speed(inquiry, METRIC_ALLREDUCE_RATE) || find_slow_rail(inquiry));
 }
 
 /* The network check is made of pairs from the start. */
@@ -57,24 +76,26 @@ static bool are_alike(const struct unit *a, const struct unit *b)
            strcmp(a->gpu->model, b->gpu->model) == 0;
 }
 
-/* One of the majority's kind, if there is a majority (Boyer and Moore's vote). */
-static const struct unit *typical_unit(const struct scope *scope)
+static bool takes_in(const struct inquiry *inquiry, uint32_t unit)
 {
-    const struct unit *typical = scope->units;
-    for (uint32_t i = 0, lead = 0; i < scope->unit_count; i++) {
-        typical = lead == 0 ? &scope->units[i] : typical;
-        lead = are_alike(typical, &scope->units[i]) ? lead + 1 : lead - 1;
+    const struct unit *units = inquiry->scope->units;
+    return !inquiry_is_about_speed(inquiry) || are_alike(&units[inquiry->kind], &units[unit]);
+}
+
+static bool is_first_of_its_kind(const struct scope *scope, uint32_t unit)
+{
+    for (uint32_t other = unit; other-- > 0;) {
+        if (are_alike(&scope->units[other], &scope->units[unit]))
+            return false;
     }
-    return typical;
+    return true;
 }
 
 static void choose_units(struct inquiry *inquiry)
 {
     const struct scope *scope = inquiry->scope;
-    const struct unit *typical = typical_unit(scope);
     for (uint32_t i = 0; i < scope->unit_count; i++)
-        inquiry->standings[i].counts =
-            !inquiry_is_about_speed(inquiry) || are_alike(typical, &scope->units[i]);
+        inquiry->standings[i].counts = takes_in(inquiry, i);
     FOR_EACH_SUSPECT_ENTRY (entry, &scope->ledger) {
         if (ledger_is_own_failure(entry))
             inquiry->standings[scope_unit_of(scope, entry->job.rank)].counts = false;
@@ -121,7 +142,8 @@ static void collect_pairs(struct inquiry *inquiry)
     for (uint32_t i = 0, round = 0; i < ledger->trial_count; i++) {
         const struct trial *trial = &ledger->trials[i];
         if (trial->check != inquiry->check ||
-            (trial->purpose != PURPOSE_PAIRING && trial->purpose != PURPOSE_RETEST))
+            (trial->purpose != PURPOSE_PAIRING && trial->purpose != PURPOSE_RETEST) ||
+            !takes_in(inquiry, (uint32_t)trial->units[0]))
             continue;
         inquiry->rounds += trial->round != round;
         round = trial->round;
@@ -179,16 +201,23 @@ static void weigh(struct inquiry *inquiry)
     }
 }
 
-bool inquiry_open(struct inquiry *inquiry, const struct scope *scope)
+static void release(struct inquiry *inquiry)
 {
-    *inquiry = (struct inquiry){.scope = scope, .metric = METRIC_COUNT};
-    if (scope->unit_count == 0 || (!find_fault(inquiry) && !find_speed(inquiry) && !find_network(inquiry)))
-        return false;
+    free(inquiry->pairs);
+    free(inquiry->standings);
+    free(inquiry->rates);
+    *inquiry = (struct inquiry){inquiry->scope, inquiry->check, inquiry->metric, inquiry->kind,
+                                .has_culprit = inquiry->has_culprit};
+}
+
+static bool hear_evidence(struct inquiry *inquiry)
+{
+    const struct scope *scope = inquiry->scope;
     inquiry->pairs = calloc(scope->ledger.trial_count + 1, sizeof *inquiry->pairs);
     inquiry->standings = calloc(scope->unit_count, sizeof *inquiry->standings);
     inquiry->rates = calloc(scope->unit_count, sizeof *inquiry->rates);
     if (inquiry->pairs == NULL || inquiry->standings == NULL || inquiry->rates == NULL) {
-        inquiry_close(inquiry);
+        release(inquiry);
         return false;
     }
     choose_units(inquiry);
@@ -199,12 +228,30 @@ bool inquiry_open(struct inquiry *inquiry, const struct scope *scope)
     return true;
 }
 
-void inquiry_close(struct inquiry *inquiry)
+bool inquiry_open(struct inquiry *inquiry, const struct scope *scope)
 {
-    free(inquiry->pairs);
-    free(inquiry->standings);
-    free(inquiry->rates);
-    *inquiry = (struct inquiry){0};
+    *inquiry = (struct inquiry){.scope = scope, .metric = METRIC_COUNT};
+    return scope->unit_count > 0 && (find_fault(inquiry) || find_speed(inquiry) || find_network(inquiry)) &&
+           hear_evidence(inquiry);
+}
+
+bool inquiry_next(struct inquiry *inquiry)
+{
+    const struct scope *scope = inquiry->scope;
+    for (int32_t unit = 0; unit < (int32_t)scope->unit_count; unit++)
+        inquiry->has_culprit |=
+            inquiry_is_guilty(inquiry, unit) &&
+            speed_level(inquiry_ratio(inquiry, unit, inquiry->standings[unit].rate)) == LAG_FAIL;
+    release(inquiry);
+    if (!inquiry_is_about_speed(inquiry))
+        return false;
+    while (++inquiry->kind < scope->unit_count) {
+        if (is_first_of_its_kind(scope, inquiry->kind))
+            return hear_evidence(inquiry);
+    }
+    inquiry->kind = 0;
+    return inquiry->metric != METRIC_RAIL_RATE && !inquiry->has_culprit && find_slow_rail(inquiry) &&
+           hear_evidence(inquiry);
 }
 
 const struct pair *inquiry_pair(const struct inquiry *inquiry, int32_t unit_a, int32_t unit_b)

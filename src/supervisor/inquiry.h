@@ -17,7 +17,7 @@ struct pair {
 };
 
 struct standing {
-    bool counts; /* takes part: it has no failure of its own, and in a speed inquiry it is like the others */
+    bool counts; /* takes part: it has no failure of its own, and in a speed inquiry it is of the kind */
     bool good;
     const struct entry *failure; /* from any pair with it */
     uint32_t partners;           /* with which it did badly */
@@ -31,6 +31,7 @@ struct inquiry {
     const struct scope *scope;
     enum check check;
     enum metric metric; /* METRIC_COUNT in an inquiry into a fault */
+    uint32_t kind;      /* in one into speed, the first of the alike units that it compares */
     uint32_t rounds;
     struct pair *pairs; /* sorted */
     uint32_t pair_count;
@@ -38,13 +39,20 @@ struct inquiry {
     uint32_t counted;
     double *rates; /* of the units that have one, sorted */
     uint32_t rate_count;
+    bool has_culprit; /* an earlier inquiry into speed found one */
 };
 
 /* Opens the inquiry that the scope's records call for: into the first fault, else into speed, else into the
  * network. False if they call for none, or if memory ran out, in which case the ledger's failure stands
  * unexplained. */
 bool inquiry_open(struct inquiry *inquiry, const struct scope *scope);
-void inquiry_close(struct inquiry *inquiry);
+
+/* Closes it and opens the next, if any. Speed takes one for each kind of unit; and if those find no culprit
+ * while a rail lags, as many again for the rails. */
+bool inquiry_next(struct inquiry *inquiry);
+
+#define FOR_EACH_INQUIRY(inquiry, scope) \
+    for (bool is_open = inquiry_open(inquiry, scope); is_open; is_open = inquiry_next(inquiry))
 
 bool inquiry_is_about_speed(const struct inquiry *inquiry);
 const struct pair *inquiry_pair(const struct inquiry *inquiry, int32_t unit_a, int32_t unit_b);

@@ -89,9 +89,9 @@ static void choose_pairs(struct pairing *pairing)
     for (uint32_t i = 0; i < inquiry->counted; i++)
         any_good |= inquiry->standings[pairing->members[i]].good;
     if (inquiry_is_about_speed(inquiry)) {
-        /* Two slow units of four are in every pair of neighbours, and would look like the norm. */
+        /* If every other unit is slow, all pairs of neighbours are, and would look like the norm. */
         if (inquiry->rounds < OPENING_ROUNDS)
-            pair_strangers(pairing, inquiry->counted == 4 ? 2 : 1);
+            pair_strangers(pairing, NEAR_DISTANCE);
         if (!pairing->planned && inquiry->rounds < SPEED_ROUND_LIMIT) {
             pair_suspects_with_good(pairing);
             retest_links(pairing);
@@ -104,14 +104,24 @@ static void choose_pairs(struct pairing *pairing)
     }
 }
 
+static bool has_tried_rails(const struct inquiry *inquiry)
+{
+    const struct ledger *ledger = &inquiry->scope->ledger;
+    FOR_EACH (trial, ledger->trials, ledger->trial_count) {
+        if (trial->check == inquiry->check && trial->purpose == PURPOSE_RAIL &&
+            inquiry_is_guilty(inquiry, trial->units[0]))
+            return true;
+    }
+    return false;
+}
+
 /* Once the guilty nodes are known, one more round tries their GPUs one by one. */
 static void pair_rails(struct pairing *pairing)
 {
     const struct inquiry *inquiry = pairing->inquiry;
     struct scope *scope = pairing->scope;
     const uint32_t trials_before = scope->ledger.trial_count;
-    if (inquiry->check == CHECK_NETWORK ||
-        ledger_find(&scope->ledger, inquiry->check, PURPOSE_RAIL, NO_RANK) != NULL)
+    if (inquiry->check == CHECK_NETWORK || has_tried_rails(inquiry))
         return;
     for (uint32_t i = 0, n = 0; i < inquiry->counted; i++) {
         if (!inquiry_is_guilty(inquiry, pairing->members[i]))
@@ -125,23 +135,19 @@ static void pair_rails(struct pairing *pairing)
     pairing->planned = scope->ledger.trial_count > trials_before;
 }
 
-/* Once the network check is over, its inquiry has nothing more to ask. */
-static bool plan_pairs(struct scope *scope, int64_t left_ms)
+static bool plan_inquiry(struct scope *scope, const struct inquiry *inquiry, int64_t left_ms)
 {
-    struct inquiry inquiry;
-    if (!inquiry_open(&inquiry, scope))
-        return false;
     struct pairing pairing = {scope,
-                              &inquiry,
+                              inquiry,
                               left_ms,
                               calloc(scope->unit_count, sizeof(int32_t)),
                               calloc(scope->unit_count, sizeof(bool)),
                               false};
     scope->ledger.failed |= pairing.members == NULL || pairing.busy == NULL;
     if (pairing.members != NULL && pairing.busy != NULL &&
-        inquiry.counted >= (inquiry.check == CHECK_NETWORK ? 2 : 3)) {
+        inquiry->counted >= (inquiry->check == CHECK_NETWORK ? 2 : 3)) {
         for (uint32_t unit = 0, count = 0; unit < scope->unit_count; unit++) {
-            if (inquiry.standings[unit].counts)
+            if (inquiry->standings[unit].counts)
                 pairing.members[count++] = (int32_t)unit;
         }
         choose_pairs(&pairing);
@@ -150,8 +156,20 @@ static bool plan_pairs(struct scope *scope, int64_t left_ms)
     }
     free(pairing.members);
     free(pairing.busy);
-    inquiry_close(&inquiry);
     return pairing.planned;
+}
+
+/* Inquiries into one check share no unit, and so can share a round. Once the network check is over, its
+ * inquiry has nothing more to ask. */
+static bool plan_pairs(struct scope *scope, int64_t left_ms)
+{
+    struct inquiry inquiry;
+    enum check planned = CHECK_NONE;
+    FOR_EACH_INQUIRY (&inquiry, scope) {
+        if ((planned == CHECK_NONE || planned == inquiry.check) && plan_inquiry(scope, &inquiry, left_ms))
+            planned = inquiry.check;
+    }
+    return planned != CHECK_NONE;
 }
 
 static bool has_outcome(const struct ledger *ledger, uint32_t kind)

@@ -4,7 +4,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import SIM
+from harness import SIM, read_report
 
 from cluster import Cluster, expect_culprits, finish
 
@@ -141,3 +141,59 @@ def test_a_node_that_strict_fails_is_not_healthy():
     results = Cluster(SIM, 4, "--strict").run({2: "speed:nccl=85"})
     expect_culprits(results, {2: ("slow", "allreduce_slow")})
     assert results[0]["healthy_nodes"] == 3
+
+
+@pytest.mark.parametrize("chosen", ["comm", "multi_allreduce"])
+def test_a_slow_adapter_that_the_ring_passes_by(program, chosen):
+    results = Cluster(program, 4, "--only", chosen, gpus=3).run({1: "speed:adapter=50@1"})
+    expect_culprits(results, {1: ("slow", "multi_allreduce_slow")})
+    for result in results:
+        assert result.blamed("gpu") == {1}
+        assert [(entry["node"] == 1, round(entry["ratio"], 2)) for entry in result["slowest"]] == [
+            (True, 0.5),
+            (False, 1),
+            (False, 1),
+        ]
+
+
+def test_a_rail_that_is_slower_on_every_node_is_no_fault():
+    for result in Cluster(SIM, 3, "--only", "comm", gpus=3).run(
+        dict.fromkeys(range(3), "speed:adapter=50@1")
+    ):
+        result.expect("pass")
+
+
+@pytest.mark.parametrize("slow", [[0], [5], [1, 4]])
+@pytest.mark.parametrize("difference", [{"SIM_GPUS": 2}, {"SIM_MODEL": "NVIDIA H200"}])
+def test_each_kind_of_node_is_compared_with_its_own(slow, difference):
+    results = Cluster(SIM, 7, "--only", "allreduce").run(
+        dict.fromkeys(slow, "speed:nccl=50"), env=dict.fromkeys([1, 3, 5], difference)
+    )
+    expect_culprits(results, dict.fromkeys(slow, ("slow", "allreduce_slow")))
+
+
+@pytest.mark.parametrize("nodes", [5, 6, 7, 8])
+def test_every_other_node_is_slow(nodes):
+    slow = range(0, nodes, 2)
+    results = Cluster(SIM, nodes, "--only", "allreduce").run(dict.fromkeys(slow, "speed:nccl=70"))
+    expect_culprits(results, dict.fromkeys(slow, ("slow", "allreduce_slow")))
+
+
+def test_a_slow_node_does_not_erase_a_wrong_sum_on_its_rails(tmp_path):
+    cluster = Cluster(SIM, 4, "--only", "allreduce", "--min-nodes", 3, gpus=2)
+    results = cluster.run(
+        {0: "corrupt:nccl=289@0", 1: "speed:adapter=70@1"},
+        {0: ["--report", tmp_path / "r"]},
+        {0: {"SIM_STRIKES_FILE": tmp_path / "strikes"}},
+    )
+    steps = read_report(tmp_path / "r")["steps"]
+    assert {step["purpose"] for step in steps if "wrong_result" in str(step)} == {"rail"}
+    expect_culprits(results, {0: ("suspect", "unattributed"), 1: ("slow", "allreduce_slow")})
+    assert results[0]["healthy_nodes"] == 2
+
+
+def test_a_node_outside_the_group_is_none_of_its_suspects(program):
+    results = Cluster(program, 3).run({0: "corrupt:gemm", 1: "corrupt:nccl"})
+    assert [result["status"] for result in results] == ["fault", "suspect", "suspect"]
+    for result in results:
+        assert {f["node"] for f in result["findings"] if f["reason"] == "unattributed"} == {1, 2}
