@@ -13,6 +13,7 @@
 
 enum {
     HELLO_LIMIT_MS = 5000,
+    QUIET_BEATS = 1000 / BEAT_PERIOD_MS,
     EVENTS_AT_ONCE = 256, /* these two keep a flood from holding up the loop */
     ACCEPTS_AT_ONCE = 64,
     OTHER_DESCRIPTORS = 2 * RANK_LIMIT + 32,
@@ -189,8 +190,9 @@ static bool take_finding(struct lead *lead, uint32_t node, struct finding findin
     peer->failed |= !finding.advisory;
     finding.node = (int32_t)node;
     TEXT_SET(finding.host, "%s", peer->host);
-    /* Before the roster closes the seat may still change hands, and only a node that gives up speaks. */
-    if (lead->closed)
+    /* Before the roster closes the seat may still change hands, and only a node that gives up speaks. What it
+     * could not test keeps it from being called healthy, but is nobody else's affair. */
+    if (lead->closed && finding.reason != REASON_NOT_TESTED)
         lead_notify(lead, NOTICE_ECHO, finding);
     return ++peer->finding_count <= FINDINGS_TOLD;
 }
@@ -235,7 +237,9 @@ static void serve_stranger(struct run *run, struct stranger *stranger)
     if (stranger->link.fd < 0)
         return;
     if (link_receive(&stranger->link, &frame)) {
+        /* While we were frozen, one node may have knocked and given up several times. */
         const bool ours = !stranger->refused && frame.type == FRAME_HELLO &&
+                          !link_is_abandoned(&stranger->link) &&
                           strcmp(frame.as.hello.job, run->lead->own.job) == 0;
         if (ours)
             roster_greet(run, stranger, &frame.as.hello);
@@ -265,6 +269,11 @@ static void accept_strangers(struct lead *lead)
         lead_admit(lead, fd);
 }
 
+bool peer_is_quiet(const struct peer *peer)
+{
+    return peer->link.fd >= 0 && peer->silent_beats >= QUIET_BEATS;
+}
+
 bool peer_is_sound(const struct peer *peer)
 {
     return peer->has_joined && peer->stage.kind == STAGE_READY && peer->stage.sound_ranks != 0;
@@ -287,6 +296,7 @@ static void beat(struct run *run)
     const int64_t least_left_ms = lead_first_deadline(run).at_ms - clock_ms();
     const uint32_t silence_limit = member_silence_limit(&run->options, least_left_ms);
     lead->beat_ms = clock_ms() + BEAT_PERIOD_MS;
+    lead->has_quiet_peer = false;
     for (uint32_t node = 0; node < lead->node_count; node++) {
         struct peer *peer = &lead->peers[node];
         if (peer->link.fd >= 0 && ++peer->silent_beats > silence_limit)
@@ -294,12 +304,14 @@ static void beat(struct run *run)
         else if (!lead->concluded)
             link_send(&peer->link, FRAME_BEAT, &(struct beat){0});
         link_flush(&peer->link);
+        lead->has_quiet_peer |= peer_is_quiet(peer);
     }
     for (uint32_t i = 0; i < STRANGER_LIMIT; i++) {
         if (clock_ms() >= lead->strangers[i].until_ms)
             hang_up(lead, &lead->strangers[i].link);
     }
     roster_mind_deadlines(run);
+    roster_start_surveyed(run);
 }
 
 void lead_serve(struct run *run)

@@ -24,7 +24,8 @@ struct peer {
     struct link link;
     char host[HOST_BYTES];
     bool wants_hosts;
-    bool failed; /* by its own word */
+    bool started; /* it has been told to begin its local checks */
+    bool failed;  /* by its own word */
     bool burnt;
     bool health_read;
     bool healthy;
@@ -64,7 +65,8 @@ struct lead {
     uint32_t at_stage[STAGE_LOST + 1]; /* how many have joined and stand at each */
     uint32_t linked;
     uint32_t refused;
-    bool closed; /* no more may join */
+    bool has_quiet_peer; /* at the last beat */
+    bool closed;         /* no more may join */
     bool concluded;
     int64_t beat_ms;
     struct buffer notices;
@@ -85,6 +87,9 @@ void lead_admit(struct lead *lead, int fd);
 void lead_seat(struct lead *lead, uint32_t node, struct link link, const struct hello *hello);
 
 void lead_set_stage(struct lead *lead, struct peer *peer, enum stage_kind kind);
+
+/* Whether it has not been heard for about a second, and so may have vanished without closing its link. */
+bool peer_is_quiet(const struct peer *peer);
 
 /* Whether it is ready, and has ranks for the checks across nodes. */
 bool peer_is_sound(const struct peer *peer);

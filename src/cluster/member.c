@@ -167,6 +167,7 @@ static bool take_frame(struct run *run, const struct frame *frame)
         if (frame->as.welcome.node >= run->options.nodes)
             return false;
         run->node.number = (int32_t)frame->as.welcome.node;
+        member->was_welcomed = true;
         member->state = frame->as.welcome.start ? MEMBER_STARTED : MEMBER_JOINED;
         return true;
     case FRAME_ORDER:
@@ -248,15 +249,19 @@ static void talk(struct run *run)
     const bool silent = member->silent_beats > member_silence_limit(&run->options, run_left_ms(run));
     if (!member->link.broken && !silent)
         return;
-    if (member->state != MEMBER_GREETING) {
-        give_up(run, REASON_MASTER_LOST, silent ? "it has gone silent" : "the connection has ended");
+    const char *trouble = silent ? "it has gone silent" : "the connection has ended";
+    if (member->state == MEMBER_STARTED || run->lead != NULL) {
+        give_up(run, REASON_MASTER_LOST, trouble);
         return;
     }
+    /* Until the start, node 0 may restart like any other. */
+    if (member->state == MEMBER_GREETING)
+        trouble = silent ? "it does not answer" : "it closed the connection: another --job, or no selftest";
     link_close(&member->link);
     buffer_free(&member->findings);
     run->node.address[0] = '\0';
-    dial_again(&member->dial,
-               silent ? "it does not answer" : "it closed the connection: another --job, or no selftest");
+    dial_again(&member->dial, trouble);
+    member->told = STAGE_JOINED;
     member->state = MEMBER_DIALING;
 }
 
@@ -270,7 +275,8 @@ void member_serve(struct run *run)
     /* Once we have joined, node 0 minds our time-out. */
     if ((member->state == MEMBER_DIALING || (member->state == MEMBER_GREETING && run->lead == NULL)) &&
         clock_ms() >= member->join_deadline_ms)
-        give_up(run, REASON_MASTER_UNREACHABLE, member->dial.trouble);
+        give_up(run, member->was_welcomed ? REASON_MASTER_LOST : REASON_MASTER_UNREACHABLE,
+                member->dial.trouble);
 }
 
 bool member_was_told(const struct member *member, enum reason reason)

@@ -26,6 +26,7 @@ struct member {
     enum member_state state;
     struct dial dial;
     struct link link;
+    bool was_welcomed; /* on this link or an earlier one */
     int64_t join_deadline_ms;
     int64_t beat_ms;
     uint32_t silent_beats;

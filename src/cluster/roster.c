@@ -6,11 +6,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MISMATCHES_KEPT = 8 };
+enum { MISMATCHES_KEPT = 8, NO_SEAT = -1 };
 
 static bool is_present(const struct peer *peer)
 {
     return peer->has_joined && peer->stage.kind < STAGE_OUT_OF_TIME;
+}
+
+static bool is_surveyed(const struct peer *peer)
+{
+    return peer->has_joined && peer->stage.kind >= STAGE_SURVEYED;
 }
 
 static uint32_t present_count(const struct lead *lead)
@@ -25,8 +30,33 @@ static void send_away(struct link *link, struct finding finding)
     link_send(link, FRAME_CONCLUSION, &(struct conclusion){.results = results_none()});
 }
 
+/* A node that restarts may find its old connection still open. Should that speak again, it is refused in
+ * turn. */
+static bool may_be_taken(const struct lead *lead, uint32_t node)
+{
+    const struct peer *peer = &lead->peers[node];
+    return !is_present(peer) ||
+           (!lead->closed && node != 0 && (peer_is_quiet(peer) || link_is_abandoned(&peer->link)));
+}
+
+static int32_t find_seat(const struct lead *lead, const struct hello *hello)
+{
+    if (hello->nodes != lead->node_count)
+        return NO_SEAT;
+    if (hello->node != ANY_NODE)
+        return may_be_taken(lead, (uint32_t)hello->node) ? hello->node : NO_SEAT;
+    const bool full = present_count(lead) == lead->node_count;
+    for (uint32_t i = 0; i < lead->node_count; i++) {
+        const uint32_t node = (present_count(lead) + i) % lead->node_count;
+        if (full ? may_be_taken(lead, node) : !is_present(&lead->peers[node]))
+            return (int32_t)node;
+    }
+    return NO_SEAT;
+}
+
 /* Empty if the two can work together. */
-static void find_difference(const struct lead *lead, const struct hello *hello, char *out, size_t size)
+static void find_difference(const struct lead *lead, const struct hello *hello, int32_t seat, char *out,
+                            size_t size)
 {
     const struct hello *own = &lead->own;
     out[0] = '\0';
@@ -38,9 +68,9 @@ static void find_difference(const struct lead *lead, const struct hello *hello, 
         text_format(out, size, "runs the checks '%s', and node 0 '%s'", hello->checks, own->checks);
     else if (strcmp(hello->settings, own->settings) != 0)
         text_format(out, size, "has '%s', and node 0 '%s'", hello->settings, own->settings);
-    else if (hello->node != ANY_NODE && is_present(&lead->peers[hello->node]))
+    else if (seat == NO_SEAT && hello->node != ANY_NODE)
         text_format(out, size, "claims rank %d, which %s has", hello->node, lead->peers[hello->node].host);
-    else if (present_count(lead) == lead->node_count)
+    else if (seat == NO_SEAT)
         text_format(out, size, "is one more than --nodes %u", own->nodes);
 }
 
@@ -48,7 +78,8 @@ void roster_greet(struct run *run, struct stranger *stranger, const struct hello
 {
     struct lead *lead = run->lead;
     char difference[DETAIL_BYTES];
-    find_difference(lead, hello, difference, sizeof difference);
+    const int32_t seat = find_seat(lead, hello);
+    find_difference(lead, hello, seat, difference, sizeof difference);
     stranger->refused = difference[0] != '\0' || lead->closed;
     if (difference[0] != '\0') {
         const struct finding finding =
@@ -61,13 +92,10 @@ void roster_greet(struct run *run, struct stranger *stranger, const struct hello
         send_away(&stranger->link, lead_finding(lead, ANY_NODE, REASON_PEER_MISSING,
                                                 "this node came after the others had stopped waiting"));
     } else {
-        uint32_t node = hello->node != ANY_NODE ? (uint32_t)hello->node : present_count(lead);
-        while (is_present(&lead->peers[node]))
-            node = (node + 1) % lead->node_count;
         /* The way by which the others reach us is the one for NCCL. */
         if (run->node.address[0] == '\0' || address_is_loopback(run->node.address))
             address_of_socket(stranger->link.fd, run->node.address);
-        lead_seat(lead, node, stranger->link, hello);
+        lead_seat(lead, (uint32_t)seat, stranger->link, hello);
         stranger->link = (struct link){.fd = -1};
     }
 }
@@ -110,17 +138,19 @@ static void report_duplicate(struct lead *lead, const struct claim *claim, const
     finding.gpu = (int32_t)claim->gpu->index;
     TEXT_SET(finding.pci, "%s", claim->gpu->pci);
     TEXT_SET(finding.uuid, "%s", claim->gpu->uuid);
-    /* The node tells it back with its other findings. */
-    link_send(&lead->peers[claim->node].link, FRAME_FINDING, &finding);
+    /* The node tells it back with its other findings. One that has started was there first, and keeps the
+     * GPU. */
+    if (!lead->peers[claim->node].started)
+        link_send(&lead->peers[claim->node].link, FRAME_FINDING, &finding);
 }
 
 static void find_duplicates(struct lead *lead)
 {
     struct buffer storage = {0};
     for (uint32_t node = 0; node < lead->node_count; node++) {
-        for (uint32_t rank = 0; rank < lead->peers[node].rank_count && is_present(&lead->peers[node]); rank++)
-            buffer_add(&storage, &(struct claim){&lead->peers[node].ranks[rank].gpu, node},
-                       sizeof(struct claim));
+        const struct peer *peer = &lead->peers[node];
+        for (uint32_t rank = 0; rank < peer->rank_count && is_present(peer) && is_surveyed(peer); rank++)
+            buffer_add(&storage, &(struct claim){&peer->ranks[rank].gpu, node}, sizeof(struct claim));
     }
     struct claim *claims = (struct claim *)storage.data;
     const size_t count = storage.size / sizeof *claims;
@@ -138,6 +168,21 @@ static void find_duplicates(struct lead *lead)
     buffer_free(&storage);
 }
 
+void roster_start_surveyed(struct run *run)
+{
+    struct lead *lead = run->lead;
+    bool compared = run->options.rehearse > 0; /* a rehearsal shares its GPU */
+    for (uint32_t node = 0; node < lead->node_count && lead->closed && !lead->concluded; node++) {
+        struct peer *peer = &lead->peers[node];
+        if (peer->started || !is_surveyed(peer))
+            continue;
+        if (!compared)
+            find_duplicates(lead);
+        compared = peer->started = true;
+        link_send(&peer->link, FRAME_WELCOME, &(struct welcome){node, true});
+    }
+}
+
 void roster_close(struct run *run)
 {
     struct lead *lead = run->lead;
@@ -150,22 +195,17 @@ void roster_close(struct run *run)
         if (!lead->peers[node].has_joined)
             lead_notify(lead, NOTICE_ABSENCE, absent);
     }
-    if (run->options.rehearse == 0)
-        find_duplicates(lead);
-    for (uint32_t node = 0; node < lead->node_count; node++)
-        link_send(&lead->peers[node].link, FRAME_WELCOME, &(struct welcome){node, true});
+    roster_start_surveyed(run);
 }
 
 void roster_close_if_complete(struct run *run)
 {
     const struct lead *lead = run->lead;
-    /* One refused node may have knocked several times, so refusals end the wait only where it cannot matter.
-     */
-    const bool decided =
-        run->options.min_nodes == lead->node_count || present_count(lead) >= run->options.min_nodes;
-    if (lead->at_stage[STAGE_JOINED] == 0 &&
-        present_count(lead) + lead->at_stage[STAGE_OUT_OF_TIME] + (decided ? lead->refused : 0) >=
-            lead->node_count)
+    /* One refused node may have knocked several times, so refusals end the wait only where all have failed
+     * anyway. */
+    const uint32_t refused = run->options.min_nodes == lead->node_count ? lead->refused : 0;
+    if (lead->at_stage[STAGE_JOINED] == 0 && !lead->has_quiet_peer &&
+        present_count(lead) + lead->at_stage[STAGE_OUT_OF_TIME] + refused >= lead->node_count)
         roster_close(run);
 }
 

@@ -13,5 +13,9 @@ void roster_close_if_complete(struct run *run);
  */
 void roster_mind_deadlines(struct run *run);
 
-/* Names the absent and any GPU that two nodes claim, and lets the nodes start their local checks. */
+/* Names the absent, and starts the rest. */
 void roster_close(struct run *run);
+
+/* Once it is closed, lets the nodes that have listed their GPUs start their local checks, but first names any
+ * GPU that two claim. */
+void roster_start_surveyed(struct run *run);

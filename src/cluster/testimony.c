@@ -23,7 +23,18 @@ static bool is_among(const struct finding *finding, const struct gist *gists, ui
     return false;
 }
 
-/* Returns whether any of them fails. Running out of time, or of things to test, is nobody else's affair. */
+/* Running out of time is told by the stage, and a mere gap may still be filled by the checks across nodes. */
+static bool is_for_node_0(const struct run *run, const struct verdict *verdict, const struct finding *finding)
+{
+    const enum status status = reasons[finding->reason].status;
+    if (finding->foreign || finding->node != run->node.number)
+        return false;
+    if (finding->reason == REASON_NOT_TESTED)
+        return finding_fails(&run->options, finding) && (finding->advisory || !verdict->has_gap);
+    return status != STATUS_INCOMPLETE && status != STATUS_PEER;
+}
+
+/* Returns whether any of them keeps this node out of the checks across nodes. */
 static bool tell_findings(struct run *run, const struct verdict *verdict)
 {
     struct member *member = &run->member;
@@ -33,14 +44,12 @@ static bool tell_findings(struct run *run, const struct verdict *verdict)
                          member->gist_count < MIN(earlier + FINDINGS_TOLD_AT_ONCE, FINDINGS_TOLD);
          i++) {
         struct finding finding = verdict->findings[i];
-        const enum status status = reasons[finding.reason].status;
-        if (finding.foreign || finding.node != run->node.number || status == STATUS_INCOMPLETE ||
-            status == STATUS_PEER || is_among(&finding, member->gists, earlier))
+        if (!is_for_node_0(run, verdict, &finding) || is_among(&finding, member->gists, earlier))
             continue;
         member->gists[member->gist_count++] =
             (struct gist){finding.check, finding.reason, finding.gpu, finding.advisory};
         const bool fails = finding_fails(&run->options, &finding);
-        failed |= fails;
+        failed |= fails && finding.reason != REASON_NOT_TESTED;
         /* What we tolerate is a warning for the others too, unless it keeps us out of the group. */
         if (run->local_groups.rest.unit_count > 0 || fails)
             finding.advisory = !fails;

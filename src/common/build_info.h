@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Nodes compare it, so it must change whenever the wire does. */
-#define SELFTEST_VERSION "0.2.0"
+#define SELFTEST_VERSION "0.2.1"
 
 enum { BUILD_PART_COUNT = 3 };
 

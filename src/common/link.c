@@ -3,6 +3,7 @@
 #include "common/util.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -116,6 +117,11 @@ bool link_has_frame(const struct link *link)
         return false;
     memcpy(&header, link->in.data, sizeof header);
     return link->in.size - sizeof header >= header.size;
+}
+
+bool link_is_abandoned(const struct link *link)
+{
+    return poll(&(struct pollfd){link->fd, POLLRDHUP, 0}, 1, 0) > 0;
 }
 
 void link_close(struct link *link)

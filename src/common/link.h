@@ -55,4 +55,7 @@ bool link_receive(struct link *link, struct frame *frame);
 /* Whether a whole frame has been read ahead. poll cannot know, so take those before waiting. */
 bool link_has_frame(const struct link *link);
 
+/* Whether the other end has hung up, even if some of its frames are still to be read. */
+bool link_is_abandoned(const struct link *link);
+
 void link_close(struct link *link);

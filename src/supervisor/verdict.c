@@ -185,7 +185,9 @@ void verdict_reach(const struct run *run, struct verdict *verdict)
         verdict->metrics[metric] = coverage_value(run, metric);
     findings_gather(run, &verdict->storage);
     add_unmet_requests(run, verdict);
+    const size_t size_without_gap = verdict->storage.size;
     add_unexplained_gap(run, verdict);
+    verdict->has_gap = verdict->storage.size > size_without_gap;
     verdict->findings = (const struct finding *)verdict->storage.data;
     const uint32_t count = (uint32_t)(verdict->storage.size / sizeof *verdict->findings);
     verdict->finding_count = causes_first(&run->options, (struct finding *)verdict->storage.data, count);

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 from harness import SIM, SLACK_S, read_report, run, wait_until
@@ -125,6 +126,71 @@ def test_two_nodes_with_one_gpu(program):
     assert "node 0 (" in results[2]["detail"] and results[2]["checks"]["memory"] == "not_run"
 
 
+@pytest.mark.parametrize("late", [0, 2])
+def test_a_gpu_claimed_after_the_wait_is_refused_too(program, late):
+    cluster = Cluster(program, 3, "--join-timeout", 2, "--only", "memory,allreduce")
+    results = cluster.run({late: "pause:cuInit=3000"}, env=dict.fromkeys([0, 2], {"SIM_MACHINE": 7}))
+    expect_culprits(results, {late: ("busy", "duplicate_gpu")})
+    assert results[late]["checks"]["memory"] == "not_run"
+
+
+def test_a_node_that_lists_its_gpus_after_the_wait_takes_part():
+    for result in Cluster(SIM, 3, "--join-timeout", 2).run({2: "pause:cuInit=3000"}):
+        assert result.expect("pass")["healthy_nodes"] == 3
+
+
+def two_of_three_have_joined(cluster, numbered=True):
+    leader = cluster.start(0, numbered=numbered)
+    wait_until(cluster.is_listening, "node 0")
+    member = cluster.start(1, "-v", numbered=numbered)
+    member.await_row("driver ok")
+    wait_until(lambda: joined(cluster) == 1, "node 1")
+    time.sleep(0.5)  # for the welcome, which shows nowhere
+    return leader, member
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_a_node_restarts_while_its_old_connection_lingers(program, numbered, order):
+    cluster = Cluster(program, 3, "--only", "allreduce")
+    leader, vanished = two_of_three_have_joined(cluster, numbered)
+    vanished.process.send_signal(signal.SIGSTOP)
+    time.sleep(2)  # node 0 takes a second to find it quiet
+    started = [leader]
+    for node in order:
+        started.append(cluster.start(node, numbered=numbered))
+        time.sleep(0.5)
+    assert sorted(result.expect("pass")["node"] for result in finish(started)) == [0, 1, 2]
+
+
+def test_node_0_restarts_before_all_have_come(program):
+    cluster = Cluster(program, 3, "--only", "allreduce")
+    leader, member = two_of_three_have_joined(cluster)
+    leader.process.kill()
+    leader.process.wait()
+    for result in finish([cluster.start(0), member, cluster.start(2)]):
+        result.expect("pass")
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+def test_node_0_thaws_to_find_several_knocks_of_one_node(numbered):
+    """Node 1 gives up on a connection every three seconds."""
+    cluster = Cluster(SIM, 3, "--only", "allreduce", "--budget", 18, "--join-timeout", 14)
+    leader, member = two_of_three_have_joined(cluster, numbered)
+    leader.process.send_signal(signal.SIGSTOP)
+    time.sleep(7.5)
+    last = cluster.start(2, numbered=numbered)
+    time.sleep(0.5)
+    leader.process.send_signal(signal.SIGCONT)
+    assert sorted(result.expect("pass")["node"] for result in finish([leader, member, last])) == [0, 1, 2]
+
+
+def test_node_0_goes_for_good_before_all_have_come():
+    leader, member = two_of_three_have_joined(Cluster(SIM, 3, "--join-timeout", 4))
+    leader.process.kill()
+    assert member.finish().expect("network", "master_lost")["checks"]["memory"] == "pass"
+
+
 def test_a_rehearsal_may_share_one_gpu(program):
     for result in Cluster(program, 2, "--rehearse", 2).run(env=dict.fromkeys([0, 1], {"SIM_MACHINE": 7})):
         assert result.expect("pass")["transport"] == "NET/Socket"
@@ -243,12 +309,24 @@ def test_a_node_that_cannot_write_its_report_tells_the_others():
     expect_culprits(results, {1: ("usage", "bad_usage")})
 
 
-def test_a_refused_node_that_restarts_does_not_end_the_wait():
-    cluster = Cluster(SIM, 3, "--min-nodes", 2)
-    leader = cluster.start(0)
-    for _ in range(2):
-        cluster.start(1, "--skip", "gemm").finish().expect("setup", "cluster_mismatch")
-    assert [result["status"] for result in finish([leader, cluster.start(2)])] == ["warn"] * 2
+@pytest.mark.parametrize("early", [[0], [0, 1]])
+def test_a_refused_node_that_restarts_does_not_end_the_wait(early):
+    cluster = Cluster(SIM, 4, "--min-nodes", 2, "--join-timeout", 6, "--only", "allreduce")
+    started = [cluster.start(node) for node in early]
+    for _ in range(3):
+        cluster.start(2, "--only", "gemm").finish().expect("setup", "cluster_mismatch")
+    for result in finish([*started, cluster.start(3)]):
+        assert (result["status"], result["healthy_nodes"]) == ("warn", len(early) + 1)
+
+
+@pytest.mark.parametrize("short", [0, 2])
+def test_a_node_that_could_not_test_what_was_asked_is_not_listed(program, tmp_path, short):
+    results = Cluster(program, 3, "--only", "p2p,allreduce", gpus=2).run(
+        env={short: {"SIM_GPUS": 1}}, arguments={1: ["--healthy-out", tmp_path / "hosts"]}
+    )
+    assert [result["exit"] for result in results] == [19 * (node == short) for node in range(3)]
+    assert all((result["healthy_nodes"], result["checks"]["allreduce"]) == (2, "pass") for result in results)
+    assert len((tmp_path / "hosts").read_text().splitlines()) == 2
 
 
 def test_too_few_left_for_min_nodes(program):
