@@ -87,8 +87,7 @@ static int32_t rank_at_fault(const struct inquiry *inquiry, int32_t unit)
     if (__builtin_popcountll(inquiry->scope->units[unit].ranks) == 1)
         return inquiry->scope->units[unit].first_rank + __builtin_ctzll(inquiry->scope->units[unit].ranks);
     FOR_EACH (trial, ledger->trials, ledger->trial_count) {
-        if (trial->purpose != PURPOSE_RAIL || trial->check != inquiry->check || trial->units[0] != unit ||
-            trial->count == 0 || count == RANK_LIMIT)
+        if (inquiry_rail_suspect(inquiry, trial) != unit || trial->count == 0 || count == RANK_LIMIT)
             continue;
         rates[count] = ledger_outcome(ledger, trial).kind == OUTCOME_PASSED;
         if (inquiry_is_about_speed(inquiry) && !ledger_value(trial, inquiry->metric, &rates[count]))
@@ -125,7 +124,7 @@ static void charge_failed_rail(struct blame *blame, const struct inquiry *inquir
 {
     const struct scope *scope = blame->scope;
     FOR_EACH (trial, scope->ledger.trials, scope->ledger.trial_count) {
-        if (trial->purpose != PURPOSE_RAIL || trial->check != inquiry->check || trial->units[0] != slow_unit)
+        if (inquiry_rail_suspect(inquiry, trial) != slow_unit)
             continue;
         const struct outcome outcome = ledger_outcome(&scope->ledger, trial);
         if (outcome.kind != OUTCOME_GROUP_FAILED)

@@ -267,6 +267,12 @@ bool inquiry_is_guilty(const struct inquiry *inquiry, int32_t unit)
            (standing->retested || !inquiry_is_about_speed(inquiry));
 }
 
+int32_t inquiry_rail_suspect(const struct inquiry *inquiry, const struct trial *trial)
+{
+    const bool is_rail = trial->purpose == PURPOSE_RAIL && trial->check == inquiry->check;
+    return is_rail && inquiry_is_guilty(inquiry, trial->units[0]) ? trial->units[0] : NO_UNIT;
+}
+
 double inquiry_ratio(const struct inquiry *inquiry, int32_t unit, double rate)
 {
     if (inquiry->rate_count < 2)

@@ -58,6 +58,9 @@ bool inquiry_is_about_speed(const struct inquiry *inquiry);
 const struct pair *inquiry_pair(const struct inquiry *inquiry, int32_t unit_a, int32_t unit_b);
 bool inquiry_is_guilty(const struct inquiry *inquiry, int32_t unit);
 
+/* The guilty unit whose GPU this trial tried by itself, or NO_UNIT if it is no such trial of this inquiry. */
+int32_t inquiry_rail_suspect(const struct inquiry *inquiry, const struct trial *trial);
+
 /* A rate over the upper median of the units' rates, leaving out `unit`'s own. */
 double inquiry_ratio(const struct inquiry *inquiry, int32_t unit, double rate);
 

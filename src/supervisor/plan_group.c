@@ -108,8 +108,7 @@ static bool has_tried_rails(const struct inquiry *inquiry)
 {
     const struct ledger *ledger = &inquiry->scope->ledger;
     FOR_EACH (trial, ledger->trials, ledger->trial_count) {
-        if (trial->check == inquiry->check && trial->purpose == PURPOSE_RAIL &&
-            inquiry_is_guilty(inquiry, trial->units[0]))
+        if (inquiry_rail_suspect(inquiry, trial) != NO_UNIT)
             return true;
     }
     return false;

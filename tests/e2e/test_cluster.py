@@ -107,9 +107,7 @@ def test_a_local_failure_is_told_without_a_wait(program, node, fault, verdict):
 )
 def test_nodes_that_disagree(program, arguments, difference):
     cluster = Cluster(program, 3, "-v")
-    first = [cluster.start(0), cluster.start(1)]
-    wait_until(cluster.is_listening, "node 0")
-    wait_until(lambda: joined(cluster) == 1, "node 1")
+    first = two_of_three_have_joined(cluster)
     for result in finish([*first, cluster.start(2, *arguments)]):
         result.expect("setup", "cluster_mismatch", difference)
 
