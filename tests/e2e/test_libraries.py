@@ -279,6 +279,42 @@ def test_what_a_shell_prepares_is_followed(tmp_path, torch, line):
     assert found["nccl"] == site / "nvidia/nccl/lib"
 
 
+def conda_env(prefix, good, with_torch=True):
+    """As conda-forge's PyTorch 2.10 is: only the interpreter's RPATH leads from the linked module to lib."""
+    shutil.copytree(good, prefix / "lib")
+    (prefix / "conda-meta").mkdir()
+    job(prefix / "bin/python3.12", "-Wl,--disable-new-dtags,-rpath,$ORIGIN/../lib")
+    (prefix / "bin/python3").symlink_to("python3.12")
+    folder = prefix / "lib/python3.12/site-packages/torch/lib"
+    folder.mkdir(parents=True)
+    if with_torch:
+        flags = ["-shared", "-Wl,--disable-new-dtags,-rpath,$ORIGIN", *good.iterdir()]
+        gcc(prefix / "lib/libtorch_cuda.so", *flags, source="void f() { ncclCommRegister(); }")
+        (folder / "libtorch_cuda.so").symlink_to("../../../../libtorch_cuda.so")
+    return prefix / "bin/python3"
+
+
+@pytest.mark.parametrize("name", ["ml", "my env", "a:b"])
+@pytest.mark.parametrize("with_torch", [True, False])
+def test_condas_own_copies_win(tmp_path, good, old, name, with_torch):
+    interpreter = conda_env(tmp_path / name, good, with_torch)
+    report = check(tmp_path, "auto", interpreter, LD_LIBRARY_PATH=old)
+    assert expect(report, "pass") == dict.fromkeys(FILES, tmp_path / name / "lib")
+
+
+@pytest.mark.parametrize("name", ["ml", "my env"])
+def test_what_is_wrong_with_pytorchs_own_library_names_it(tmp_path, good, old, name):
+    interpreter, lib = conda_env(tmp_path / name, good), tmp_path / name / "lib"
+    shutil.copy(old / FILES["nccl"], lib)
+    report = check(tmp_path, "auto", interpreter)
+    expect(report, "setup", "library_broken", f"ncclCommRegister, which {lib}/libtorch_cuda.so needs")
+    (lib / "libtorch_cuda.so").write_text("x")
+    report = check(tmp_path, "auto", interpreter)
+    expect(
+        report, "setup", "library_broken", lib, "torch/lib/libtorch_cuda.so cannot be loaded: file too short"
+    )
+
+
 def test_pythons_folders_come_in_its_own_order(tmp_path, good):
     base = python(tmp_path / "usr")
     interpreter = venv(tmp_path / "venv", base, shares="true")

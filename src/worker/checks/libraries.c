@@ -96,16 +96,19 @@ static void judge_imports(struct task *task, struct child *loader, const struct 
     task_enter_start(task, "the loader's check of symbols");
     for (char *line; (line = child_line(loader)) != NULL;) {
         char *name = strstr(line, marker);
-        const char *user = strstr(line, "\t(");
-        if (name == NULL || user == NULL)
+        char *opened_as = strstr(line, "\t(");
+        char user[PATH_MAX];
+        if (name == NULL || opened_as == NULL)
             continue;
+        opened_as[strlen(opened_as) - 1] = '\0';
+        if (realpath(opened_as + 2, user) == NULL)
+            TEXT_SET(user, "%s", opened_as + 2);
         name += strlen(marker);
         const char *bare = name + strspn(name, "_");
         for (enum library_kind kind = 0; kind < LIBRARY_COUNT && !task->stopped; kind++) {
             if (libraries[kind].handle != NULL && text_starts_with(bare, prefixes[kind]))
                 library_stop(task, &libraries[kind], REASON_LIBRARY_BROKEN,
-                             "lacks the symbol %.*s, which %.*s needs", (int)strcspn(name, ",\t"), name,
-                             (int)strlen(user) - 3, user + 2);
+                             "lacks the symbol %.*s, which %s needs", (int)strcspn(name, ",\t"), name, user);
         }
     }
 }
@@ -174,9 +177,10 @@ void check_libraries(struct task *task)
     int driver = 0;
     search_libraries(task, &search);
     /* Binding all of PyTorch's symbols takes a while, so the loader does it meanwhile. */
-    if (search.user[0] != '\0' && !task->stopped)
-        imports = child_start_loader(task, search.user,
-                                     (char *[]){search.library_path, "LD_BIND_NOW=1", "LD_WARN=1", NULL});
+    if (search.program[0] != '\0' && !task->stopped)
+        imports = child_start_loader(
+            task, search.program,
+            (char *[]){search.settings[0], search.settings[1], "LD_BIND_NOW=1", "LD_WARN=1", NULL});
     for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++)
         find_newest_hidden(task, &search, kind, &hidden[kind]);
     const bool making = !task->stopped && driver_load(task) && CU(task, DriverGetVersion, &driver) &&

@@ -17,3 +17,6 @@ PRINTF_LIKE(3, 4) void paths_add(struct paths *paths, const char *folder, const 
 void paths_add_variable(struct paths *paths, const char *name);
 
 bool paths_is_file(const char *path);
+
+/* Cuts off the last part. */
+void paths_go_up(char *path);

@@ -6,13 +6,6 @@
 
 enum { FILE_BYTES = 8192 };
 
-static void go_up(char *path)
-{
-    char *slash = strrchr(path, '/');
-    if (slash != NULL)
-        *slash = '\0';
-}
-
 /* A folder of packages, and those that the plain lines of its .pth files name. */
 static void add_site(struct paths *sites, const char *prefix, const char *lib, const char *python,
                      const char *packages)
@@ -44,7 +37,7 @@ static bool add_venv(const char *program, const char *python, char base[static P
     char text[FILE_BYTES];
     bool shares = true;
     TEXT_SET(prefix, "%s", program);
-    go_up(prefix);
+    paths_go_up(prefix);
     TEXT_ADD(prefix, "/..");
     TEXT_SET(path, "%s/pyvenv.cfg", prefix);
     if (!paths_is_file(path) || !text_read_file(path, text, sizeof text))
@@ -67,8 +60,8 @@ void python_add_folders(const char *program, struct paths *sites)
     if (realpath(program, base) == NULL || !text_starts_with(basename(base), "python"))
         return;
     TEXT_SET(python, "%s", strchr(basename(base), '.') != NULL ? basename(base) : "python3.*");
-    go_up(base);
-    go_up(base);
+    paths_go_up(base);
+    paths_go_up(base);
     paths_add_variable(sites, "PYTHONPATH");
     if (!add_venv(program, python, base, sites))
         return;

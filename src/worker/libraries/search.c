@@ -8,9 +8,12 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <gnu/libc-version.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define TORCH "libtorch_cuda.so"
 
 enum { NEWEST_MAJOR = 15, OLDEST_MAJOR = 11, SETTING_BYTES = 1 << 16 };
 
@@ -87,11 +90,15 @@ struct listing {
 static struct listing ask_loader(struct task *task, const char *object, char *const *settings)
 {
     static const char fatal[] = "error while loading shared libraries: ";
+    static const char ignored[] = "cannot be preloaded (";
     struct listing listing = {0};
     struct child loader = child_start_loader(task, object, settings);
     for (char *line; (line = child_line(&loader)) != NULL;) {
         if (strstr(line, fatal) != NULL)
             TEXT_SET(listing.complaint, "%s", strstr(line, fatal) + strlen(fatal));
+        else if (strstr(line, TORCH) != NULL && strstr(line, ignored) != NULL)
+            TEXT_SET(listing.complaint, "%.*s", (int)strcspn(strstr(line, ignored) + strlen(ignored), ")"),
+                     strstr(line, ignored) + strlen(ignored));
         char *arrow = strstr(line, " => ");
         char *address = strstr(line, " (0x");
         if (arrow != NULL)
@@ -110,12 +117,28 @@ static struct listing ask_loader(struct task *task, const char *object, char *co
     return listing;
 }
 
-/* True if `object` links to any of them, directly or through other libraries. */
-static bool search_needs(struct task *task, struct search *search, const char *object,
+/* A preload is searched like a module that the program opens: through its own run path, then through the
+ * program's, on which conda's PyTorch relies. LD_PRELOAD cannot quote, so an odd folder goes by a descriptor.
+ */
+static void name_torch(const char *folder, char setting[static PATH_MAX])
+{
+    if (strpbrk(folder, " :") == NULL)
+        text_append(setting, PATH_MAX, "%s/" TORCH, folder);
+    else
+        text_append(setting, PATH_MAX, "/proc/self/fd/%d/" TORCH, open(folder, O_PATH));
+}
+
+/* True if `object` links to any of them, directly or through other libraries. `torch` is a folder, or NULL.
+ */
+static bool search_needs(struct task *task, struct search *search, const char *object, const char *torch,
                          const struct paths *wheels)
 {
     static char with[SETTING_BYTES] = "LD_LIBRARY_PATH=";
     static char without[SETTING_BYTES] = "LD_LIBRARY_PATH=";
+    static char preloads[SETTING_BYTES];
+    char module[PATH_MAX] = "";
+    char only_module[PATH_MAX];
+    char user[PATH_MAX];
     struct paths folders = {0};
     paths_add_variable(&folders, "LD_LIBRARY_PATH");
     /* PyTorch turns to pip's folders where its own run path fails it. */
@@ -124,10 +147,16 @@ static bool search_needs(struct task *task, struct search *search, const char *o
     const char *own = getenv("LD_LIBRARY_PATH");
     own = own != NULL ? own : "";
     TEXT_ADD(with, "%s%s%s", own, own[0] != '\0' && wheels->count > 0 ? ":" : "", strchr(without, '=') + 1);
-    search->library_path = with;
+    if (torch != NULL)
+        name_torch(torch, module);
+    TEXT_SET(user, "%s%s", torch ?: object, torch != NULL ? "/" TORCH : "");
+    TEXT_SET(preloads, "LD_PRELOAD=%s %s", getenv("LD_PRELOAD") ?: "", module);
+    TEXT_SET(only_module, "LD_PRELOAD=%s", module);
+    search->settings[0] = with;
+    search->settings[1] = preloads;
 
-    const struct listing real = ask_loader(task, object, (char *[]){with, NULL});
-    const struct listing plain = ask_loader(task, object, (char *[]){without, "LD_PRELOAD=", NULL});
+    const struct listing real = ask_loader(task, object, (char *[]){with, preloads, NULL});
+    const struct listing plain = ask_loader(task, object, (char *[]){without, only_module, NULL});
     for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++) {
         if (real.paths[kind][0] == '\0')
             continue;
@@ -140,14 +169,15 @@ static bool search_needs(struct task *task, struct search *search, const char *o
             paths_add(&search->hidden[kind], folders.at[i], "%s", basename(real.paths[kind]));
     }
     if (real.complaint[0] != '\0')
-        task_stop(task, REASON_LIBRARY_BROKEN, 0, "%s cannot be loaded: %s", object, real.complaint);
+        task_stop(task, REASON_LIBRARY_BROKEN, 0, "%s cannot be loaded: %s", user, real.complaint);
     else if (real.missing[0] != '\0')
-        task_stop(task, REASON_LIBRARY_MISSING, 0, "%s needs %s, which the loader does not find", object,
+        task_stop(task, REASON_LIBRARY_MISSING, 0, "%s needs %s, which the loader does not find", user,
                   real.missing);
     return real.by_name || plain.by_name;
 }
 
-/* What dlopen would give the program: pip's copy, else one on LD_LIBRARY_PATH, else the loader's own choice.
+/* What dlopen would give the program: its environment's copy, else one on LD_LIBRARY_PATH, else the loader's
+ * own choice.
  */
 static void search_unlinked(struct task *task, struct search *search, const char *object,
                             const struct paths *wheels)
@@ -177,28 +207,30 @@ static void search_command(struct task *task, struct search *search)
 {
     char program[PATH_MAX];
     char object[PATH_MAX];
+    char folder[PATH_MAX];
     struct paths sites = {0};
     struct paths wheels = {0};
     struct paths torch = {0};
     command_find_program(task->step->command, program);
     python_add_folders(program, &sites);
     for (uint32_t i = 0; i < sites.count; i++) {
-        paths_add(&torch, sites.at[i], "torch/lib/libtorch_cuda.so");
+        paths_add(&torch, sites.at[i], "torch/lib/" TORCH);
         paths_add(&wheels, sites.at[i], "nvidia/*/lib");
         paths_add(&wheels, sites.at[i], "torch/lib");
+        paths_add(&wheels, sites.at[i], "../../../conda-meta/../lib");
     }
+    TEXT_SET(folder, "%s", torch.count > 0 ? torch.at[0] : "");
+    paths_go_up(folder);
     /* $ORIGIN is beside a program's real file, but beside the name that a library was opened by. */
     Dl_info libc = {.dli_fname = ""};
-    if (torch.count > 0)
-        TEXT_SET(object, "%s", torch.at[0]);
-    else if (realpath(program, object) == NULL || !binary_read(object, 0).uses_loader) {
+    if (realpath(program, object) == NULL || !binary_read(object, 0).uses_loader) {
         dladdr((void *)gnu_get_libc_version, &libc); /* The loader needs something to list. */
         TEXT_SET(object, "%s", libc.dli_fname);
     }
     printf("libraries: the command runs '%s', with %u folders of packages; listing %s\n", program,
-           sites.count, object);
-    if (search_needs(task, search, object, &wheels))
-        TEXT_SET(search->user, "%s", object);
+           sites.count, torch.count > 0 ? torch.at[0] : object);
+    if (search_needs(task, search, object, torch.count > 0 ? folder : NULL, &wheels))
+        TEXT_SET(search->program, "%s", object);
     else if (!task->stopped)
         search_unlinked(task, search, object, &wheels);
 }
