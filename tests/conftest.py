@@ -2,6 +2,7 @@ import fcntl
 import re
 
 import harness
+import images
 import pytest
 
 REASONS_FAILED = pytest.StashKey()
@@ -52,6 +53,22 @@ def sim(program):
         return harness.run(program, *arguments, env=env, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def good(tmp_path_factory):
+    """A folder with sound stand-ins for all of an image's libraries."""
+    folder = tmp_path_factory.mktemp("good")
+    for name in images.FILES:
+        needs = [folder / images.FILES["cublasLt"], "-Wl,-rpath,$ORIGIN"] if name == "cublas" else []
+        images.library(folder, name, *needs)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def old(tmp_path_factory):
+    """One with an older NCCL."""
+    return images.library(tmp_path_factory.mktemp("old"), "nccl", version=28805).parent
 
 
 def unseen_reasons(stats):

@@ -1,37 +1,14 @@
 #include "worker/libraries/command.h"
 
 #include "common/util.h"
+#include "worker/libraries/environments.h"
 #include "worker/libraries/paths.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { SCRIPT_BYTES = 8192, HOP_LIMIT = 12 };
-
-static void find_in_path(const char *word, char program[static PATH_MAX])
-{
-    struct paths folders = {0};
-    text_format(program, PATH_MAX, "%s", word);
-    if (strchr(word, '/') != NULL)
-        return;
-    paths_add_variable(&folders, "PATH");
-    for (uint32_t i = 0; i < folders.count; i++) {
-        text_format(program, PATH_MAX, "%s/%s", folders.at[i], word);
-        if (paths_is_file(program) && access(program, X_OK) == 0)
-            return;
-    }
-    program[0] = '\0';
-}
-
-static bool is_among(const char *word, const char *names)
-{
-    char padded[NAME_MAX + 3];
-    TEXT_SET(padded, " %s ", basename(word));
-    return strstr(names, padded) != NULL;
-}
 
 /* Turns a shell's next command into words, and gives the text after it. It knows quotes, and expands nothing.
  */
@@ -55,6 +32,17 @@ static const char *split_command(const char *text, char words[static SCRIPT_BYTE
     return text + (*text != '\0');
 }
 
+static void take_setting(const char *name, const char *value)
+{
+    static const char *const prefixes[] = {"LD_",    "PYTHON", "PYENV_",     "CONDA_",
+                                           "MAMBA_", "UV_",    "VIRTUAL_ENV"};
+    bool matters = strcmp(name, "PATH") == 0;
+    FOR_EACH (prefix, &prefixes[0], COUNT_OF(prefixes))
+        matters |= text_starts_with(name, *prefix);
+    if (matters && strchr(value, '$') == NULL)
+        setenv(name, value, 1);
+}
+
 /* Steps over settings, and over programs that only start the next one, with their options. */
 static const char *first_real_word(char **rest)
 {
@@ -63,45 +51,45 @@ static const char *first_real_word(char **rest)
         "chrt tini dumb-init gosu srun mpirun ";
     char program[PATH_MAX];
     bool is_started = false;
+    bool is_managed = false; /* uv runs a script or a module with the environment's Python */
     for (char *word; (word = strsep(rest, "\n")) != NULL;) {
         char *value = strchr(word, '=');
         if (value != NULL && value < strchrnul(word, '/')) {
-            *value++ = '\0';
-            if (strchr(value, '$') == NULL && (strcmp(word, "PATH") == 0 || text_starts_with(word, "LD_") ||
-                                               text_starts_with(word, "PYTHON")))
-                setenv(word, value, 1);
-        } else if (is_among(word, starters)) {
+            *value = '\0';
+            take_setting(word, value + 1);
+        } else if (paths_is_among(word, starters)) {
             is_started = true;
+            is_managed = false;
+        } else if (environments_enter(word, rest)) {
+            is_managed = true;
         } else if (word[0] != '\0' && word[0] != '-') {
-            find_in_path(word, program);
-            if (!is_started || word[0] == '$' || (paths_is_file(program) && access(program, X_OK) == 0))
+            paths_find_program(word, program);
+            const bool runs = word[0] == '$' || paths_is_program(program);
+            if (is_managed && (!runs || strcmp(strrchr(word, '.') ?: "", ".py") == 0))
+                return "python3";
+            if (!is_started || runs)
                 return word;
         }
     }
     return NULL;
 }
 
-/* Carries out `export`, `cd` and a virtual environment's `activate`, if the command is one of them. */
+/* Carries out `export`, `cd` and the activation of an environment, if the command is one of them. */
 static bool prepare(char *words)
 {
-    char path[SCRIPT_BYTES];
     char *rest = words;
-    if (text_starts_with(words, "export\n")) {
+    if (text_starts_with(words, "cd\n")) {
+        strsep(&rest, "\n");
+        paths_enter(strsep(&rest, "\n"));
+    } else if (text_starts_with(words, ".\n") || text_starts_with(words, "source\n")) {
+        strsep(&rest, "\n");
+        const char *script = strsep(&rest, "\n");
+        environments_source(script, strsep(&rest, "\n"));
+    } else if (text_starts_with(words, "export\n") ||
+               text_starts_with(strchrnul(words, '\n'), "\nactivate")) {
         first_real_word(&rest);
-        return true;
-    }
-    if (!text_starts_with(words, "cd\n") && !text_starts_with(words, ".\n") &&
-        !text_starts_with(words, "source\n"))
+    } else {
         return false;
-    strsep(&rest, "\n");
-    const char *argument = strsep(&rest, "\n");
-    if (strcmp(words, "cd") == 0) {
-        if (chdir(argument) != 0)
-            printf("libraries: cannot follow the command into '%s'\n", argument);
-    } else if (strcmp(basename(argument), "activate") == 0 && realpath(argument, path) != NULL) {
-        *strrchr(path, '/') = '\0';
-        TEXT_ADD(path, ":%s", getenv("PATH") ?: "");
-        setenv("PATH", path, 1);
     }
     return true;
 }
@@ -164,21 +152,27 @@ void command_find_program(const char *words, char program[static PATH_MAX])
         const char *word = first_real_word(&rest);
         if (word == NULL)
             break;
-        if (is_among(word, " $@ ${@} $* ")) {
+        if (paths_is_among(word, " $@ ${@} $* ")) {
             TEXT_SET(next, "%s", arguments);
             continue;
         }
-        find_in_path(word, program);
+        paths_find_program(word, program);
         if (!paths_is_file(program))
             break;
-        if (is_among(program, " sh bash dash ")) {
+        if (paths_is_among(program, " sh bash dash ")) {
             enter_shell(rest, next, arguments);
             continue;
         }
         if (!text_read_file(program, head, sizeof head) || !text_starts_with(head, "#!"))
             return;
-        split_command(head + 2, next);
-        TEXT_ADD(next, "\n%s\n%s", program, rest ?: "");
+        if (strstr(head, "pyenv\" exec \"$program\"") != NULL) { /* a shim, which passes on its own name */
+            TEXT_SET(next, "PYENV_ROOT=%.*s..\npyenv\nexec\n%s", (int)(basename(program) - program), program,
+                     basename(program));
+        } else {
+            split_command(head + 2, next);
+            TEXT_ADD(next, "\n%s", program);
+        }
+        TEXT_ADD(next, "\n%s", rest ?: "");
     }
     program[0] = '\0';
 }

@@ -2,10 +2,11 @@
 
 #include <dirent.h>
 #include <fnmatch.h>
-#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* glob() would read the folder's own name as a pattern too, and needs glibc 2.27. */
 static void add_matches(struct paths *paths, const char *folder, const char *pattern)
@@ -65,4 +66,37 @@ void paths_go_up(char *path)
     char *slash = strrchr(path, '/');
     if (slash != NULL)
         *slash = '\0';
+}
+
+bool paths_is_program(const char *path)
+{
+    return paths_is_file(path) && access(path, X_OK) == 0;
+}
+
+void paths_find_program(const char *word, char program[static PATH_MAX])
+{
+    struct paths folders = {0};
+    text_format(program, PATH_MAX, "%s", word);
+    if (strchr(word, '/') != NULL)
+        return;
+    paths_add_variable(&folders, "PATH");
+    for (uint32_t i = 0; i < folders.count; i++) {
+        text_format(program, PATH_MAX, "%s/%s", folders.at[i], word);
+        if (paths_is_program(program))
+            return;
+    }
+    program[0] = '\0';
+}
+
+bool paths_is_among(const char *word, const char *names)
+{
+    char padded[NAME_MAX + 3];
+    TEXT_SET(padded, " %s ", basename(word));
+    return strstr(names, padded) != NULL;
+}
+
+void paths_enter(const char *folder)
+{
+    if (folder != NULL && chdir(folder) != 0)
+        printf("libraries: cannot follow the command into '%s'\n", folder);
 }

@@ -1,7 +1,9 @@
-/* Lists of files and folders that exist, in the order in which they were added. */
+/* Paths, and lists of those that exist in the order in which they were added. */
 #pragma once
 
 #include "common/text.h"
+
+#include <limits.h>
 
 enum { PATH_LIMIT = 256 };
 
@@ -17,6 +19,16 @@ PRINTF_LIKE(3, 4) void paths_add(struct paths *paths, const char *folder, const 
 void paths_add_variable(struct paths *paths, const char *name);
 
 bool paths_is_file(const char *path);
+bool paths_is_program(const char *path);
+
+/* Looks a word without a slash up in PATH, and gives "" if it is not there. */
+void paths_find_program(const char *word, char program[static PATH_MAX]);
+
+/* Whether the last part is one of the names, each of which stands between spaces. */
+bool paths_is_among(const char *word, const char *names);
+
+/* Changes to that folder, unless it is NULL. */
+void paths_enter(const char *folder);
 
 /* Cuts off the last part. */
 void paths_go_up(char *path);
