@@ -121,13 +121,17 @@ def test_the_kernels_counters(tmp_path, name, text, before, now, verdict):
     assert len(result["findings"]) <= 1
 
 
-def test_the_port_above_a_gpu_counts_the_other_direction(sim, tmp_path):
+@pytest.mark.parametrize(
+    ("file", "key", "counts", "words"),
+    [("correctable", "COR", (9000, 2000), "11000 corrected"), ("fatal", "FATAL", (1, 0), "1 fatal")],
+)
+def test_the_port_above_a_gpu_counts_the_other_direction(sim, tmp_path, file, key, counts, words):
     port = "sys/devices/pci0000:17/0000:17:01.0"
-    files = {f"{port}/aer_dev_correctable": "TOTAL_ERR_COR 9000\n"}
-    env = fake_files(tmp_path, files | {f"{port}/{GPU}/aer_dev_correctable": "TOTAL_ERR_COR 2000\n"})
+    ends = zip((port, f"{port}/{GPU}"), counts, strict=True)
+    env = fake_files(tmp_path, {f"{end}/aer_dev_{file}": f"TOTAL_ERR_{key} {count}\n" for end, count in ends})
     (tmp_path / "sys/bus/pci/devices").mkdir(parents=True)
     (tmp_path / "sys/bus/pci/devices" / GPU).symlink_to(tmp_path / port / GPU)
-    result = sim("--only", "health", gpus=2, env=env).expect("warn", "pcie_degraded", "gpu 1", "11000")
+    result = sim("--only", "health", gpus=2, env=env).expect("warn", "pcie_degraded", "gpu 1", words)
     assert len(result["findings"]) == 1
 
 

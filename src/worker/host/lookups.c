@@ -61,14 +61,21 @@ static int64_t read_total(const char *pci, const char *file, const char *key)
     return host_parse_keyed_number(text, key);
 }
 
+/* Each end of the link counts what it receives, and only the port can count that the link went down. */
+static int64_t read_both_ends(const char *pci, const char *file, const char *key)
+{
+    char above[32];
+    TEXT_SET(above, "../%s", file);
+    const int64_t own = read_total(pci, file, key);
+    const int64_t of_port = read_total(pci, above, key);
+    return of_port >= 0 ? of_port + MAX(own, 0) : own;
+}
+
 void host_read_errors(const char *pci, struct readings *readings)
 {
-    /* Each end of the link counts what it receives. */
-    const int64_t own = read_total(pci, "aer_dev_correctable", "TOTAL_ERR_COR");
-    const int64_t of_port = read_total(pci, "../aer_dev_correctable", "TOTAL_ERR_COR");
-    readings->values[READING_PCIE_CORRECTABLE] = of_port >= 0 ? of_port + MAX(own, 0) : own;
+    readings->values[READING_PCIE_CORRECTABLE] = read_both_ends(pci, "aer_dev_correctable", "TOTAL_ERR_COR");
     readings->values[READING_PCIE_NONFATAL] = read_total(pci, "aer_dev_nonfatal", "TOTAL_ERR_NONFATAL");
-    readings->values[READING_PCIE_FATAL] = read_total(pci, "aer_dev_fatal", "TOTAL_ERR_FATAL");
+    readings->values[READING_PCIE_FATAL] = read_both_ends(pci, "aer_dev_fatal", "TOTAL_ERR_FATAL");
     readings->values[READING_HOST_CORRECTED] = sum_files("/sys/devices/system/edac/mc/mc*/ce_count");
     readings->values[READING_HOST_UNCORRECTED] = sum_files("/sys/devices/system/edac/mc/mc*/ue_count");
 }
