@@ -127,7 +127,7 @@ const struct signature signatures[] = {
      "reset the GPU or reboot: that process cannot be stopped"},
     {{REASON_GPU_OCCUPIED, .text = " hold ", .facts = FACT_COHERENT | FACT_NO_HOLDER}, SAME, 0, "likely the host's page cache lies in the GPU's memory",
      "drop the page cache (echo 3 >/proc/sys/vm/drop_caches), or set NVreg_CoherentGPUMemoryMode=driver"},
-    {{REASON_GPU_OCCUPIED, .text = " hold ", .facts = FACT_NO_HOLDER}, SAME, 0, NULL,
+    {{REASON_GPU_OCCUPIED, .text = " hold |exclusive mode", .facts = FACT_NO_HOLDER}, SAME, 0, NULL,
      "look for the holder from the host, outside this container; or pass --shared"},
     {{REASON_GPU_OCCUPIED, .code = 46, .facts = FACT_NO_HOLDER}, SAME, GUESS, NULL,
      "look for a holder from the host; if there is none, the GPU needs a reset"},

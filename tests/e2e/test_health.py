@@ -261,6 +261,8 @@ def test_a_fabric_that_has_failed(sim):
 def test_exclusive_mode_and_taken(sim):
     result = sim(faults="sensor:compute_mode=3 gpu:held=5 error:cuDevicePrimaryCtxRetain=46")
     result.expect("busy", "gpu_occupied", "exclusive mode", "process 4242")
+    result = sim(faults="sensor:compute_mode=3 gpu:held=5 gpu:unseen error:cuDevicePrimaryCtxRetain=46")
+    assert "reset" not in result.expect("busy", "gpu_occupied", "exclusive mode")["remedy"]
 
 
 def test_without_nvml_the_rest_run_and_the_line_says_so(sim):

@@ -165,9 +165,8 @@ static bool may_explain(const struct node *node, const struct log_event *event, 
         (has_trait(event, OF_MODULE) && rank_of(node, event) != NO_RANK) || is_outdone(&node->history, event))
         return false;
     /* The present has a better account of these. And a GPU that computes is not lost. */
-    if (!event->recent &&
-        (finding->reason == REASON_NCCL_SETUP || strstr(finding->detail, "exclusive mode") != NULL ||
-         (finding->reason == REASON_WRONG_RESULT && signature->reason == REASON_GPU_LOST)))
+    if (!event->recent && (finding->reason == REASON_NCCL_SETUP ||
+                           (finding->reason == REASON_WRONG_RESULT && signature->reason == REASON_GPU_LOST)))
         return false;
     /* The kernel kills a process that reads a bad page, so the host's memory explains nothing else. */
     if (!has_trait(event, OF_A_DEVICE))
