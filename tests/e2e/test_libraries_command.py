@@ -124,6 +124,19 @@ def test_what_is_wrong_with_pytorchs_own_library_names_it(tmp_path, good, old, n
     )
 
 
+def test_a_run_path_of_pytorchs_own_comes_before_condas_copies(tmp_path, good, old):
+    interpreter = conda_env(tmp_path / "ml", old, with_torch=False)
+    module = tmp_path / "ml/lib/python3.12/site-packages/torch/lib/libtorch_cuda.so"
+    gcc(module, "-shared", f"-Wl,--enable-new-dtags,-rpath,{good}", *good.iterdir(), source="int x;")
+    assert expect(check(tmp_path, "auto", interpreter), "pass") == dict.fromkeys(FILES, good)
+
+
+def test_what_conda_lacks_comes_from_the_loader(tmp_path, good, old):
+    interpreter = conda_env(tmp_path / "ml", old, with_torch=False)
+    found = expect(check(tmp_path, "auto", interpreter, LD_LIBRARY_PATH=good), "pass")
+    assert found == dict.fromkeys(FILES, good) | {"nccl": tmp_path / "ml/lib"}
+
+
 def test_pythons_folders_come_in_its_own_order(tmp_path, good):
     base = python(tmp_path / "usr")
     interpreter = venv(tmp_path / "venv", base, shares="true")
@@ -178,6 +191,7 @@ def managed(tmp_path_factory, good):
         home / "pyenv/shims/python3",
         SHIM.replace("ROOT/", f"{home}/pyenv/").replace('"ROOT"', f'"{home}/pyenv"'),
     )
+    script(home / "tools/bin/entrypoint", '#!/bin/sh\nexec uv run \\\n    --frozen "$@"\n')
     script(home / "pyenv/version", "3.11.7\n")
     script(home / "pinned/.python-version", "# ours\r\n2.7.18\r\n3.12.2\r\n")
     return home
@@ -205,6 +219,21 @@ def managed(tmp_path_factory, good):
         ("VIRTUAL_ENV=active uv run --project work python3", "work/.venv"),
         ("VIRTUAL_ENV=active uv run --project work --active python3", "active"),
         ("cd plain/below; uv run python3", "plain/.venv"),
+        ("UV_PROJECT_ENVIRONMENT=other uv --directory work run /bin/sh -c python3", "work/other"),
+        ("MAMBA_ROOT_PREFIX=active conda/condabin/conda run -n base python3", "conda"),
+        ('eval "$(conda/condabin/conda shell.bash hook)"; conda activate ml; python3', "conda/envs/ml"),
+        ("if true; then . conda/etc/profile.d/conda.sh; conda activate ml; fi; python3", "conda/envs/ml"),
+        ("micromamba activate mine; python3; micromamba activate away", ".conda/envs/mine"),
+        ("cd work; uv run python3; cd ..", "work/.venv"),
+        ("cd /; source ~/active/bin/activate; python3", "active"),
+        ('export PATH="${HOME}/active/bin:$PATH"; exec python3', "active"),
+        ("PATH=~/active/bin:$PATH; exec python3", "active"),
+        ("export PYTHONPATH=far/away/lib/python3.12/site-packages:$PYTHONPATH; python3", "far/away"),
+        ('micromamba run -a "" -n mine python3', ".conda/envs/mine"),
+        ("exec $HOME/far/away/bin/python3", "far/away"),
+        ("cd work; ../tools/bin/entrypoint train.py", "work/.venv"),
+        ("srun -J mamba active/bin/python3", "active"),
+        ("active/bin/python3 activate_model.py", "active"),
         ("python3 train.py", "pyenv/versions/3.11.7"),
         ("cd pinned/below; python3", "pyenv/versions/3.12.2"),
         ("cd pinned; PYENV_VERSION=3.12 python3", "pyenv/versions/3.12.10"),

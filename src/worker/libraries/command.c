@@ -10,23 +10,57 @@
 
 enum { SCRIPT_BYTES = 8192, HOP_LIMIT = 12 };
 
-/* Turns a shell's next command into words, and gives the text after it. It knows quotes, and expands nothing.
+/* Gives the value of ~, $NAME or ${NAME} if that is set, and steps on to its last character. */
+static const char *expand(const char **text, bool starts_a_word)
+{
+    char name[64] = "HOME";
+    const bool braced = text_starts_with(*text, "${");
+    const char *end = *text + 1;
+    if (**text == '$') {
+        for (end += braced; isalnum((unsigned char)*end) || *end == '_';)
+            end++;
+        TEXT_SET(name, "%.*s", (int)(end - *text) - 1 - braced, *text + 1 + braced);
+    } else if (!starts_a_word || !text_starts_with(*text, "~/")) {
+        return NULL;
+    }
+    /* Any other that is not set may be the script's own. */
+    const char *unset = text_starts_with(name, "LD_") || strcmp(name, "PYTHONPATH") == 0 ? "" : NULL;
+    const char *value = !braced || *end == '}' ? getenv(name) ?: unset : NULL;
+    *text = value != NULL ? end - !braced : *text;
+    return value;
+}
+
+/* Turns a shell's next command into words, and gives the text after it. It knows quotes and the environment.
  */
 static const char *split_command(const char *text, char words[static SCRIPT_BYTES])
 {
+    static const char keywords[] = " then else do { ";
     size_t length = 0;
     text += strspn(text, " \t");
     if (*text == '#')
         text = strchrnul(text, '\n');
     for (char quote = '\0'; *text != '\0' && *text != '\n' && length < SCRIPT_BYTES - 1; text++) {
-        if (*text == quote)
+        const bool starts_a_word = length == 0 || strchr("\n=", words[length - 1]) != NULL;
+        const char *value = quote != '\'' ? expand(&text, starts_a_word && quote == '\0') : NULL;
+        words[length] = '\0';
+        if (value != NULL) {
+            text_append(words, SCRIPT_BYTES, "%s", value);
+            length = strlen(words);
+        } else if (text_starts_with(text, "\\\n")) {
+            text++;
+        } else if (*text == quote) {
             quote = '\0';
-        else if (quote == '\0' && (*text == '"' || *text == '\''))
+        } else if (quote == '\0' && (*text == '"' || *text == '\'')) {
             quote = *text;
-        else if (quote == '\0' && strchr(";&|", *text) != NULL)
+        } else if (quote == '\0' && strchr(";&|", *text) != NULL) {
             break;
-        else
-            words[length++] = (char)(quote == '\0' && isspace((unsigned char)*text) ? '\n' : *text);
+        } else if (quote != '\0' || !isspace((unsigned char)*text)) {
+            words[length++] = *text;
+        } else if (length < sizeof "then" && paths_is_among(words, keywords)) {
+            length = 0;
+        } else if (length > 0 && (words[length - 1] != '\n' || strchr("\"'", text[-1]) != NULL)) {
+            words[length++] = '\n';
+        }
     }
     words[length] = '\0';
     return text + (*text != '\0');
@@ -65,7 +99,7 @@ static const char *first_real_word(char **rest)
         } else if (word[0] != '\0' && word[0] != '-') {
             paths_find_program(word, program);
             const bool runs = word[0] == '$' || paths_is_program(program);
-            if (is_managed && (!runs || strcmp(strrchr(word, '.') ?: "", ".py") == 0))
+            if (is_managed && (!runs || paths_is_python_script(word)))
                 return "python3";
             if (!is_started || runs)
                 return word;
@@ -74,24 +108,32 @@ static const char *first_real_word(char **rest)
     return NULL;
 }
 
-/* Carries out `export`, `cd` and the activation of an environment, if the command is one of them. */
-static bool prepare(char *words)
+/* `cd`, a setting, or the activation of an environment. */
+static bool is_preparation(const char *words)
 {
-    char *rest = words;
+    static const char *const starts[] = {"cd\n", ".\n", "source\n", "eval\n$(", "export\n"};
+    const char *second = strchrnul(words, '\n');
+    bool found = (second[strspn(second, "\n")] == '\0' && words[strcspn(words, "=/\n")] == '=') ||
+                 strcmp(second, "\nactivate") == 0 || text_starts_with(second, "\nactivate\n");
+    FOR_EACH (start, &starts[0], COUNT_OF(starts))
+        found |= text_starts_with(words, *start);
+    return found;
+}
+
+static void prepare(char *words)
+{
+    char *rest = strchrnul(words, '\n') + 1;
     if (text_starts_with(words, "cd\n")) {
-        strsep(&rest, "\n");
         paths_enter(strsep(&rest, "\n"));
     } else if (text_starts_with(words, ".\n") || text_starts_with(words, "source\n")) {
-        strsep(&rest, "\n");
         const char *script = strsep(&rest, "\n");
         environments_source(script, strsep(&rest, "\n"));
-    } else if (text_starts_with(words, "export\n") ||
-               text_starts_with(strchrnul(words, '\n'), "\nactivate")) {
-        first_real_word(&rest);
+    } else if (text_starts_with(words, "eval\n$(")) {
+        rest += strlen("$(");
+        environments_source(strsep(&rest, " \n"), NULL);
     } else {
-        return false;
+        first_real_word(&words);
     }
-    return true;
 }
 
 /* How likely a script's command is the job. pip writes an `exec` too, where a shebang would be too long. */
@@ -104,21 +146,30 @@ static uint32_t weight_of(const char *words)
     return memchr(words, '/', strcspn(words, "=\n")) != NULL ? 2 : words[0] != '\0';
 }
 
-/* Gives the last of the likeliest commands. */
+/* Gives the last of the likeliest commands, and carries out what prepares for it. */
 static void choose_command(const char *script, char words[static SCRIPT_BYTES])
 {
-    char command[SCRIPT_BYTES] = "";
-    words[0] = '\0';
-    while (*script != '\0') {
-        script = split_command(script, command);
-        if (!prepare(command) && weight_of(command) >= MAX(weight_of(words), 1))
-            text_format(words, SCRIPT_BYTES, "%s", command);
+    const char *chosen = strchr(script, '\0');
+    uint32_t most = 1;
+    for (const char *at = script, *after; *at != '\0'; at = after) {
+        after = split_command(at, words);
+        if (!is_preparation(words) && weight_of(words) >= most) {
+            most = weight_of(words);
+            chosen = at;
+        }
     }
+    while (script < chosen) {
+        script = split_command(script, words);
+        if (is_preparation(words))
+            prepare(words);
+    }
+    split_command(chosen, words);
 }
 
-/* From a shell's arguments to the command that it runs, and to what "$@" then stands for. */
-static void enter_shell(char *rest, char next[static SCRIPT_BYTES], char arguments[static SCRIPT_BYTES])
+/* From a shell's arguments to the command that it runs. */
+static void enter_shell(char *rest, char next[static SCRIPT_BYTES])
 {
+    char command[SCRIPT_BYTES] = "";
     char script[SCRIPT_BYTES] = "";
     bool is_inline = false;
     const char *word;
@@ -135,8 +186,10 @@ static void enter_shell(char *rest, char next[static SCRIPT_BYTES], char argumen
     } else if (word != NULL && paths_is_file(word)) {
         text_read_file(word, script, sizeof script);
     }
-    text_format(arguments, SCRIPT_BYTES, "%s", rest ?: "");
-    choose_command(script, next);
+    choose_command(script, command);
+    next[0] = '\0';
+    for (char *words = command; (word = strsep(&words, "\n")) != NULL;)
+        text_append(next, SCRIPT_BYTES, "%s\n", paths_is_among(word, " $@ ${@} $* ") ? rest ?: "" : word);
 }
 
 void command_find_program(const char *words, char program[static PATH_MAX])
@@ -144,7 +197,6 @@ void command_find_program(const char *words, char program[static PATH_MAX])
     char next[SCRIPT_BYTES];
     char now[SCRIPT_BYTES];
     char head[SCRIPT_BYTES];
-    char arguments[SCRIPT_BYTES] = "";
     TEXT_SET(next, "%s", words);
     for (uint32_t hop = 0; hop < HOP_LIMIT; hop++) {
         TEXT_SET(now, "%s", next);
@@ -152,15 +204,11 @@ void command_find_program(const char *words, char program[static PATH_MAX])
         const char *word = first_real_word(&rest);
         if (word == NULL)
             break;
-        if (paths_is_among(word, " $@ ${@} $* ")) {
-            TEXT_SET(next, "%s", arguments);
-            continue;
-        }
         paths_find_program(word, program);
         if (!paths_is_file(program))
             break;
         if (paths_is_among(program, " sh bash dash ")) {
-            enter_shell(rest, next, arguments);
+            enter_shell(rest, next);
             continue;
         }
         if (!text_read_file(program, head, sizeof head) || !text_starts_with(head, "#!"))

@@ -60,7 +60,7 @@ static void add_below(struct paths *found, const char *folder, const char *middl
 static void find_conda(const struct request *request, struct paths *found)
 {
     const char *name = request->values[PREFIX] ?: request->values[NAME];
-    const char *root = request->values[ROOT] ?: variable("MAMBA_ROOT_PREFIX") ?: request->installation;
+    const char *root = request->values[ROOT];
     char text[FILE_BYTES];
     char list[PATH_MAX];
     struct paths folders = {0};
@@ -91,7 +91,10 @@ static void find_uv(const struct request *request, struct paths *found)
     const char *own = variable("UV_PROJECT_ENVIRONMENT");
     const char *start = request->values[PROJECT] ?: variable("UV_PROJECT");
     char folder[PATH_MAX];
-    start = start ?: paths_is_file(request->command) ? request->command : ".";
+    start = start
+                ?: paths_is_python_script(request->command) && paths_is_file(request->command)
+                   ? request->command
+                   : ".";
     /* The lock lies beside the environment, which in a workspace is above the project. */
     const bool in_a_project = !request->outside_project && (find_above(start, "uv.lock", folder) ||
                                                             find_above(start, "pyproject.toml", folder));
@@ -106,7 +109,7 @@ static void find_uv(const struct request *request, struct paths *found)
 /* Of the chosen versions, the first that has the command. 3.12 stands for the newest 3.12.N. */
 static void find_pyenv(const struct request *request, struct paths *found)
 {
-    const char *root = variable("PYENV_ROOT") ?: request->installation;
+    const char *root = request->values[ROOT];
     char path[PATH_MAX];
     char text[FILE_BYTES] = "";
     if (find_above(variable("PYENV_DIR") ?: ".", ".python-version", path))
@@ -141,34 +144,28 @@ static void find_pyenv(const struct request *request, struct paths *found)
     }
 }
 
+static const char uv_options[] =
+    " --extra --no-extra --group --no-group --only-group --env-file -w --with --with-editable "
+    "--with-requirements --package --index --default-index -i --index-url --extra-index-url -f "
+    "--find-links --cache-dir -p --python --color --config-file ";
+
 static const struct manager {
     const char *names;
     const char *verbs;
+    const char *root_variable;
     void (*find)(const struct request *request, struct paths *found); /* folders of programs, best first */
     const char *options[CHOICE_COUNT];                                /* those that take a value */
 } managers[] = {
-    {" conda mamba micromamba ",
-     " run activate ",
-     find_conda,
-     {
-         [NAME] = " -n --name ",
-         [PREFIX] = " -p --prefix ",
-         [ROOT] = " -r --root-prefix ",
-         [FOLDER_LAST] = " --cwd ",
-         [OTHER] = " -a --attach -e --env --label ",
-     }},
-    {" uv ",
-     " run ",
-     find_uv,
-     {
-         [PROJECT] = " --project ",
-         [FOLDER_FIRST] = " --directory ",
-         [OTHER] =
-             " --extra --no-extra --group --no-group --only-group --env-file -w --with --with-editable "
-             "--with-requirements --package --index --default-index -i --index-url --extra-index-url -f "
-             "--find-links --cache-dir -p --python --color --config-file ",
-     }},
-    {" pyenv ", " exec ", find_pyenv, {NULL}},
+    /* clang-format off */
+    {" conda ", " run activate ", "", find_conda,
+     {[NAME] = " -n --name ", [PREFIX] = " -p --prefix ", [FOLDER_LAST] = " --cwd "}},
+    {" mamba micromamba ", " run activate ", "MAMBA_ROOT_PREFIX", find_conda,
+     {[NAME] = " -n --name ", [PREFIX] = " -p --prefix ", [ROOT] = " -r --root-prefix ",
+      [FOLDER_LAST] = " --cwd ", [OTHER] = " -a --attach -e --env --label "}},
+    {" uv ", " run ", "", find_uv,
+     {[PROJECT] = " --project ", [FOLDER_FIRST] = " --directory ", [OTHER] = uv_options}},
+    {" pyenv ", " exec ", "PYENV_ROOT", find_pyenv, {NULL}},
+    /* clang-format on */
 };
 
 /* Steps over the manager's own words. False if it is to do something else. */
@@ -203,6 +200,7 @@ static void enter(const struct manager *manager, const char *word, struct reques
         request->installation[0] = '\0';
     paths_go_up(request->installation);
     paths_go_up(request->installation);
+    request->values[ROOT] = request->values[ROOT] ?: variable(manager->root_variable) ?: request->installation;
     paths_enter(request->values[FOLDER_FIRST]);
     manager->find(request, &found);
     if (found.count > 0)
@@ -214,10 +212,14 @@ static void enter(const struct manager *manager, const char *word, struct reques
 
 bool environments_enter(const char *word, char **rest)
 {
-    FOR_EACH (manager, &managers[0], COUNT_OF(managers)) {
+    FOR_EACH (manager, &managers[0], *rest != NULL ? COUNT_OF(managers) : 0) {
         struct request request = {0};
-        if (paths_is_among(word, manager->names) && read_request(manager, rest, &request)) {
+        char words[FILE_BYTES]; /* a copy, since the word may be only a job's name */
+        char *after = words;
+        TEXT_SET(words, "%s", *rest);
+        if (paths_is_among(word, manager->names) && read_request(manager, &after, &request)) {
             enter(manager, word, &request);
+            *rest = after != NULL ? *rest + (after - words) : NULL;
             return true;
         }
     }
@@ -227,7 +229,7 @@ bool environments_enter(const char *word, char **rest)
 void environments_source(const char *script, const char *argument)
 {
     char path[PATH_MAX];
-    if (paths_is_among(script, " activate conda.sh ") && realpath(script, path) != NULL) {
+    if (paths_is_among(script, " activate conda conda.sh ") && realpath(script, path) != NULL) {
         paths_go_up(path);
         TEXT_ADD(path, "%s", paths_is_among(script, " conda.sh ") ? "/../../condabin" : "");
         put_first(path);

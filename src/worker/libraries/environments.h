@@ -7,5 +7,5 @@
  * first on PATH and steps *rest on to what follows its options. */
 bool environments_enter(const char *word, char **rest);
 
-/* Does to PATH what reading this script would, if it is conda's or a virtual environment's. */
+/* Does to PATH what reading this `activate` or conda.sh would, or the shell hook of this conda. */
 void environments_source(const char *script, const char *argument);

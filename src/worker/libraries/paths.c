@@ -73,17 +73,22 @@ bool paths_is_program(const char *path)
     return paths_is_file(path) && access(path, X_OK) == 0;
 }
 
+bool paths_is_python_script(const char *path)
+{
+    return strcmp(strrchr(path, '.') ?: "", ".py") == 0;
+}
+
 void paths_find_program(const char *word, char program[static PATH_MAX])
 {
-    struct paths folders = {0};
     text_format(program, PATH_MAX, "%s", word);
     if (strchr(word, '/') != NULL)
         return;
-    paths_add_variable(&folders, "PATH");
-    for (uint32_t i = 0; i < folders.count; i++) {
-        text_format(program, PATH_MAX, "%s/%s", folders.at[i], word);
+    for (const char *at = getenv("PATH") ?: ""; *at != '\0'; at += *at == ':') {
+        const int length = (int)strcspn(at, ":");
+        text_format(program, PATH_MAX, "%.*s%s/%s", length, at, length == 0 ? "." : "", word);
         if (paths_is_program(program))
             return;
+        at += length;
     }
     program[0] = '\0';
 }

@@ -20,6 +20,7 @@ void paths_add_variable(struct paths *paths, const char *name);
 
 bool paths_is_file(const char *path);
 bool paths_is_program(const char *path);
+bool paths_is_python_script(const char *path); /* by its name */
 
 /* Looks a word without a slash up in PATH, and gives "" if it is not there. */
 void paths_find_program(const char *word, char program[static PATH_MAX]);

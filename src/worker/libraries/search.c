@@ -176,11 +176,10 @@ static bool search_needs(struct task *task, struct search *search, const char *o
     return real.by_name || plain.by_name;
 }
 
-/* What dlopen would give the program: its environment's copy, else one on LD_LIBRARY_PATH, else the loader's
- * own choice.
- */
+/* What dlopen would give the program: pip's copies; else for each library conda's, one on LD_LIBRARY_PATH or
+ * the loader's own choice. */
 static void search_unlinked(struct task *task, struct search *search, const char *object,
-                            const struct paths *wheels)
+                            const struct paths *wheels, const struct paths *conda)
 {
     bool hides[LIBRARY_COUNT];
     char preload[1024] = "LD_PRELOAD=libnccl.so.2";
@@ -189,7 +188,9 @@ static void search_unlinked(struct task *task, struct search *search, const char
         hides[kind] = search->found[kind].path[0] != '\0';
     if (offer_folders(search, wheels, hides))
         return;
-    memset(hides, true, sizeof hides);
+    offer_folders(search, conda, hides);
+    for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++)
+        hides[kind] |= search->found[kind].path[0] == '\0';
     paths_add_variable(&folders, "LD_LIBRARY_PATH");
     offer_folders(search, &folders, hides);
     /* The loader passes over a preload that it does not find. */
@@ -199,7 +200,7 @@ static void search_unlinked(struct task *task, struct search *search, const char
     const struct listing listing = ask_loader(task, object, (char *[]){"LD_LIBRARY_PATH=", preload, NULL});
     for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++) {
         if (listing.paths[kind][0] != '\0')
-            offer(search, kind, listing.paths[kind], true);
+            offer(search, kind, listing.paths[kind], hides[kind]);
     }
 }
 
@@ -210,6 +211,7 @@ static void search_command(struct task *task, struct search *search)
     char folder[PATH_MAX];
     struct paths sites = {0};
     struct paths wheels = {0};
+    struct paths conda = {0};
     struct paths torch = {0};
     command_find_program(task->step->command, program);
     python_add_folders(program, &sites);
@@ -217,7 +219,7 @@ static void search_command(struct task *task, struct search *search)
         paths_add(&torch, sites.at[i], "torch/lib/" TORCH);
         paths_add(&wheels, sites.at[i], "nvidia/*/lib");
         paths_add(&wheels, sites.at[i], "torch/lib");
-        paths_add(&wheels, sites.at[i], "../../../conda-meta/../lib");
+        paths_add(&conda, sites.at[i], "../../../conda-meta/../lib");
     }
     TEXT_SET(folder, "%s", torch.count > 0 ? torch.at[0] : "");
     paths_go_up(folder);
@@ -232,7 +234,7 @@ static void search_command(struct task *task, struct search *search)
     if (search_needs(task, search, object, torch.count > 0 ? folder : NULL, &wheels))
         TEXT_SET(search->program, "%s", object);
     else if (!task->stopped)
-        search_unlinked(task, search, object, &wheels);
+        search_unlinked(task, search, object, &wheels, &conda);
 }
 
 void search_libraries(struct task *task, struct search *search)
