@@ -1,5 +1,6 @@
 import fcntl
 import re
+import signal
 
 import harness
 import images
@@ -10,6 +11,15 @@ REASONS_FAILED = pytest.StashKey()
 
 def pytest_addoption(parser):
     parser.addoption("--every-reason", action="store_true", help="fail unless the run sees every reason")
+
+
+def pytest_configure():
+    """Children inherit ignored and blocked signals, as under nohup or in the background of a script."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    kept = {signal.SIGPIPE, signal.SIGXFSZ}  # Python ignores these, and subprocess restores them
+    for number in signal.valid_signals() - kept:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses

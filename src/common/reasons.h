@@ -111,6 +111,8 @@ enum reason_trait {
       "reinstall that library in the image; the GPU is not at fault") \
     X(LIBRARY_MISMATCH, "library_mismatch", SETUP, 0, \
       "use a build of that library that fits this driver and GPU") \
+    X(COMMAND_NOT_FOLLOWED, "command_not_followed", SETUP, 0, \
+      "put selftest right before python or the program, inside any script or wrapper; or name folders") \
     X(WRONG_INTERFACE, "wrong_interface", SETUP, 0, \
       "set NCCL_SOCKET_IFNAME for your jobs, as the detail says") \
     X(DUPLICATE_GPU, "duplicate_gpu", BUSY, 0, \

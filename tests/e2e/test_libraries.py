@@ -108,7 +108,7 @@ def test_a_programs_libraries_are_found_in_the_loaders_order(tmp_path, good, old
     runpath = job(tmp_path / "runpath", nccl, f"-Wl,--enable-new-dtags,-rpath,{good}")
     assert expect(check(tmp_path, "auto", rpath, LD_LIBRARY_PATH=old), "pass") == {"nccl": good}
     expect(check(tmp_path, "auto", runpath, LD_LIBRARY_PATH=old), "warn", "library_mismatch", shadows)
-    report = check(tmp_path, "auto", "env", f"LD_PRELOAD={old}/libnccl.so.2", rpath)
+    report = check(tmp_path, "auto", rpath, LD_PRELOAD=old / FILES["nccl"])
     expect(report, "warn", "library_mismatch", shadows)
     expect(check(tmp_path, f"{old},{good}"), "warn", "library_mismatch", shadows)
     expect(check(tmp_path, f"{good},{old}"), "pass")
@@ -126,13 +126,13 @@ def test_a_need_of_a_need_and_one_that_is_missing(tmp_path, good):
     expect(report, "setup", "library_broken", "libnccl.so.9: file too short")
 
 
-@pytest.mark.parametrize("static", [[], ["-static"]])
-def test_the_program_is_not_run(tmp_path, good, static):
+def test_the_program_is_not_run(tmp_path, good):
     source = '__attribute__((constructor)) void f() { creat("ran", 0600); } int main() {}'
-    program = job(tmp_path / "job", *static, source=source)
+    program = job(tmp_path / "job", good / FILES["cudart"], source=source)
     report = check(tmp_path, "auto", program, LD_LIBRARY_PATH=good, FAKE_FAULT="short_fill")
-    assert expect(report, "setup", "library_broken") == dict.fromkeys(FILES, good)
+    assert expect(report, "setup", "library_broken") == {"cudart": good}
     assert not (tmp_path / "ran").exists()
+    expect(check(tmp_path, "auto", job(program, "-static")), "warn", "command_not_followed", "dynamically")
 
 
 @pytest.mark.parametrize("deed", ["abort()", "for(;;)pause()"])

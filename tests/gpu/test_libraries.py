@@ -23,7 +23,10 @@ env | grep -E '^(PATH|LD_|PYTHON|NCCL_)'; ldconfig -p | grep -E 'cudart|cublas|n
 
 
 def with_pytorch(report, *arguments):
-    command = [SHIPPED, "--gpus", "0", "--report", report, *arguments, "--", "python3", "-c", "import torch"]
+    python = subprocess.check_output(
+        ["python3", "-c", "import sys; print(sys.executable)"], text=True
+    ).strip()
+    command = [SHIPPED, "--gpus", "0", "--report", report, *arguments, "--", python, "-c", "import torch"]
     done = subprocess.run(command, capture_output=True, timeout=120)
     return done, read_report(report)
 

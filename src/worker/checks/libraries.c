@@ -10,50 +10,10 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-enum { ASIDE_SECONDS = 2 };
-
-/* The program never loads this copy, so its hanging or crashing must cost nothing but its version. */
-static uint32_t version_aside(struct task *task, struct library *copy)
+/* The report gets the path of every library, also after one has failed. */
+static void load_all(struct task *task, struct library libraries[static LIBRARY_COUNT])
 {
-    static const char marker[] = "its version is ";
-    uint32_t version = 0;
-    if (!library_enter(task, copy, "a hidden copy"))
-        return 0;
-    struct child child = child_start(task);
-    if (child.pid == 0) {
-        alarm(ASIDE_SECONDS);
-        library_load(task, copy);
-        dprintf(STDOUT_FILENO, "\n%s%u\n", marker, copy->version);
-        _exit(0);
-    }
-    for (const char *line; (line = child_line(&child)) != NULL;) {
-        if (text_starts_with(line, marker))
-            version = (uint32_t)strtoul(line + strlen(marker), NULL, 10);
-    }
-    return version;
-}
-
-static void find_newest_hidden(struct task *task, const struct search *search, enum library_kind kind,
-                               struct library *newest)
-{
-    for (uint32_t i = 0; i < search->hidden[kind].count; i++) {
-        struct library copy = {0};
-        library_set_path(&copy, kind, search->hidden[kind].at[i]);
-        if (strcmp(copy.real_path, search->found[kind].real_path) == 0 ||
-            strcmp(copy.real_path, newest->real_path) == 0)
-            continue;
-        copy.version = version_aside(task, &copy);
-        if (copy.version > newest->version)
-            *newest = copy;
-    }
-}
-
-/* Every one is described, also after a failure. Returns how many there are. */
-static uint32_t load_all(struct task *task, struct library libraries[static LIBRARY_COUNT])
-{
-    uint32_t count = 0;
     for (struct library *library = libraries; library < libraries + LIBRARY_COUNT; library++) {
         char version[24];
         if (library->path[0] == '\0')
@@ -62,9 +22,7 @@ static uint32_t load_all(struct task *task, struct library libraries[static LIBR
         library_load(task, library);
         library_version_text(library, version);
         task_describe(task, library_names[library->kind], "version", "%s", version);
-        count++;
     }
-    return count;
 }
 
 static void judge_fit(struct task *task, const struct library *library, uint32_t driver)
@@ -72,8 +30,7 @@ static void judge_fit(struct task *task, const struct library *library, uint32_t
     const uint32_t architecture = task->step->gpu.architecture;
     if (library->handle == NULL || task->stopped)
         return;
-    /* Within a major version, a newer runtime works on an older driver. cuBLAS shares CUDA's major version.
-     */
+    /* A newer runtime or cuBLAS works on an older driver only within CUDA's major version. */
     if (library->kind != LIBRARY_NCCL && library->version / 10000 > driver / 1000)
         library_stop(task, library, REASON_LIBRARY_MISMATCH,
                      "needs a driver for CUDA %u, and this one offers CUDA %u.%u", library->version / 10000,
@@ -113,8 +70,8 @@ static void judge_imports(struct task *task, struct child *loader, const struct 
     }
 }
 
-/* A warning of its own; or the likely cause, if that library has failed. Another major version is another
- * library. */
+/* Warns of a library that shadows a newer copy of the same major version. If the library has failed, the
+ * shadowing is given as the likely cause. */
 static void judge_shadow(struct task *task, const struct library *library, const struct library *hidden)
 {
     struct record *record = task->record;
@@ -145,7 +102,7 @@ static void exercise_all(struct task *task, const struct library *libraries)
 }
 
 /* The GPU has passed its own checks, and foreign code is in this process, so no error here is the GPU's. */
-static void spare_the_gpu(struct record *record)
+static void blame_no_gpu(struct record *record)
 {
     const enum reason reason = record->reason;
     if (!record_failed(record) || reason == REASON_LIBRARY_MISSING || reason == REASON_LIBRARY_MISMATCH ||
@@ -160,7 +117,7 @@ static void spare_the_gpu(struct record *record)
             record, &(struct record){REASON_LIBRARY_BROKEN, .detail = "with the image's libraries loaded"});
 }
 
-/* A context takes about as long to make as cuBLASLt to load. gpu_open meets any error again. */
+/* Runs in a thread while cuBLASLt loads, which takes about as long. gpu_open reports any error later. */
 static void *make_context(void *device)
 {
     CUcontext context;
@@ -171,24 +128,20 @@ static void *make_context(void *device)
 void check_libraries(struct task *task)
 {
     static struct search search;
-    static struct library hidden[LIBRARY_COUNT];
     struct child imports = {0};
     pthread_t maker;
     int driver = 0;
-    search_libraries(task, &search);
-    /* Binding all of PyTorch's symbols takes a while, so the loader does it meanwhile. */
+    if (!search_libraries(task, &search))
+        return;
+    /* Binding all of PyTorch's symbols takes a while, so the loader does that in the background. */
     if (search.program[0] != '\0' && !task->stopped)
         imports = child_start_loader(
             task, search.program,
             (char *[]){search.settings[0], search.settings[1], "LD_BIND_NOW=1", "LD_WARN=1", NULL});
-    for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++)
-        find_newest_hidden(task, &search, kind, &hidden[kind]);
     const bool making = !task->stopped && driver_load(task) && CU(task, DriverGetVersion, &driver) &&
                         driver_find(task, task->step->gpu.uuid, &task->gpu->device) &&
                         pthread_create(&maker, NULL, make_context, &task->gpu->device) == 0;
-    if (load_all(task, search.found) == 0)
-        record_warn(task->record, REASON_LIBRARY_MISSING,
-                    "no libcudart, libcublas or libnccl was found, for the command or by the loader");
+    load_all(task, search.found);
     for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++)
         judge_fit(task, &search.found[kind], (uint32_t)driver);
     if (making && task_enter_start(task, "cuDevicePrimaryCtxRetain"))
@@ -197,8 +150,8 @@ void check_libraries(struct task *task)
     judge_imports(task, &imports, search.found);
     if (open)
         exercise_all(task, search.found);
-    spare_the_gpu(task->record);
+    blame_no_gpu(task->record);
     for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++)
-        judge_shadow(task, &search.found[kind], &hidden[kind]);
+        judge_shadow(task, &search.found[kind], &search.hidden[kind]);
     task_pass(task);
 }

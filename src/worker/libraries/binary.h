@@ -4,14 +4,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* From worst to best. */
+/* How well a file's GPU code suits a GPU, from worst to best. */
 enum fit { FIT_NONE, FIT_PTX, FIT_UNKNOWN, FIT_NATIVE };
 
 struct binary {
-    const char *flaw; /* why it is no whole 64-bit ELF file, or NULL */
-    bool uses_loader; /* it is a dynamically linked program */
+    const char *flaw; /* why the file is not a whole 64-bit ELF file, or NULL */
+    bool uses_loader; /* the file is a dynamically linked program */
     enum fit fit;     /* FIT_UNKNOWN without GPU code, or with some that cannot be read */
-    char others[96];  /* unless it fits, the architectures that it has: "sm_80 compute_100" */
+    char others[96];  /* if none fits, the architectures in the file: "sm_80 compute_100" */
 };
 
 /* `architecture` is as in sm_90; with 0 the GPU code is not read. */

@@ -1,4 +1,4 @@
-/* Children of the worker that answer in lines and die with it. Start them before the driver makes threads. */
+/* Child processes whose output the worker reads by lines. Start them before the driver makes threads. */
 #pragma once
 
 #include "worker/task/task.h"
@@ -11,12 +11,12 @@ struct child {
     FILE *output;
 };
 
-/* If none can be made, this stops the task and gives one without output. */
+/* Forks a child that dies with the worker. If the fork fails, the task stops and there is no output. */
 struct child child_start(struct task *task);
 
-/* Has the dynamic loader list what it would map for `object`, as ldd does. No code of either runs. Each of
- * the `settings`, which end in NULL, is NAME=VALUE for that loader. */
+/* Has the dynamic loader list what it would map for `object`, as ldd does, without running it.
+ * `settings` is a list of NAME=VALUE for the loader's environment, and ends in NULL. */
 struct child child_start_loader(struct task *task, const char *object, char *const *settings);
 
-/* The next line, trimmed and valid until the next call; or NULL once the child has ended. */
+/* Returns the next line, trimmed and valid until the next call, or NULL once the child has ended. */
 char *child_line(struct child *child);

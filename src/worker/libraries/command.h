@@ -1,8 +1,17 @@
-/* What a command would run, found without running anything. */
+/* Finds the program that the guarded command starts, and asks a Python interpreter for its packages. */
 #pragma once
+
+#include "worker/task/task.h"
 
 #include <limits.h>
 
-/* Follows PATH, shebangs, shells and starters to a program, or gives "". Each word ends in a newline.
- * Takes over the settings on the way that bear on where libraries are found. */
-void command_find_program(const char *words, char program[static PATH_MAX]);
+enum { FOLDER_LIMIT = 256 };
+
+struct command {
+    char program[PATH_MAX]; /* the real path of a dynamically linked program */
+    bool is_python;
+    const char *folders[FOLDER_LIMIT]; /* of pip's NVIDIA libraries, then of PyTorch's; NULL ends the list */
+};
+
+/* Returns NULL, or why the command cannot be followed. Only a Python interpreter is ever run. */
+const char *command_follow(struct task *task, struct command *command);

@@ -20,7 +20,7 @@ static void *symbol(struct task *task, const struct library *library, const char
     return found;
 }
 
-static void judge(struct task *task, const struct library *library, const char *call, int result)
+static void check_result(struct task *task, const struct library *library, const char *call, int result)
 {
     char cause[DETAIL_BYTES] = "";
     if (result == 0)
@@ -40,14 +40,13 @@ static void judge(struct task *task, const struct library *library, const char *
     task->record->code = result;
 }
 
-/* Calls the library's function of that name and those parameters. All three libraries return 0 for success.
- */
+/* Looks a function up in the library and calls it. All three libraries return 0 for success. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `parameters` is a list of types. */
 #define CALL(name, parameters, ...) \
     do { \
         int(*function) parameters = (int(*) parameters)symbol(task, library, #name); \
         if (function != NULL) \
-            judge(task, library, #name, function(__VA_ARGS__)); \
+            check_result(task, library, #name, function(__VA_ARGS__)); \
     } while (0)
 /* NOLINTEND(bugprone-macro-parentheses) */
 

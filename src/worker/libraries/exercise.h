@@ -3,5 +3,5 @@
 
 #include "worker/libraries/library.h"
 
-/* Runs one verified piece of work through a loaded library, on the open GPU. cuBLASLt's is cuBLAS's. */
+/* Runs verified work through a loaded library, on the open GPU. cuBLAS exercises cuBLASLt. */
 void exercise_library(struct task *task, const struct library *library);

@@ -7,7 +7,7 @@
 
 #include <limits.h>
 
-/* In the order of loading: cuBLAS needs cuBLASLt, and must get the one that was found for it. */
+/* In the order of loading: cuBLAS needs cuBLASLt, and must get the copy that was found. */
 enum library_kind { LIBRARY_CUDART, LIBRARY_CUBLASLT, LIBRARY_CUBLAS, LIBRARY_NCCL, LIBRARY_COUNT };
 
 struct library {
@@ -21,17 +21,17 @@ struct library {
 
 extern const char *const library_names[LIBRARY_COUNT]; /* "nccl" for libnccl.so.2 */
 
-/* Which library a file's name is of, or LIBRARY_COUNT. */
+/* Tells the library from the name of its file. Returns LIBRARY_COUNT for any other file. */
 enum library_kind library_kind_of(const char *path);
 
 void library_set_path(struct library *library, enum library_kind kind, const char *path);
 
-/* Loads it and asks for its version. */
+/* Loads the library and asks for its version. */
 bool library_load(struct task *task, struct library *library);
 
 void library_version_text(const struct library *library, char text[static 24]);
 
-/* Shows the supervisor what is about to be done with the library. False if the task has stopped. */
+/* Names the next call, for the supervisor to report if it hangs. False if the task has stopped. */
 bool library_enter(struct task *task, const struct library *library, const char *call);
 
 /* Stops the task with the library's path and version before the text. Always returns false. */

@@ -3,51 +3,69 @@
 #include "common/util.h"
 #include "worker/libraries/child.h"
 #include "worker/libraries/command.h"
-#include "worker/libraries/python.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <gnu/libc-version.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define TORCH "libtorch_cuda.so"
 
-enum { NEWEST_MAJOR = 15, OLDEST_MAJOR = 11, SETTING_BYTES = 1 << 16 };
+enum { NEWEST_MAJOR = 15, OLDEST_MAJOR = 11, SETTING_BYTES = 1 << 16, HIDDEN_COPY_SECONDS = 2 };
 
-/* A program that links to none of them leaves their versions open, so the newest in a folder is taken. */
-static const char *look_in(const char *folder, enum library_kind kind)
+/* The first copy of a library is the one to test. The job never loads a later copy, so a child reads that
+ * copy's version, and may hang or crash without harm. */
+static void offer(struct task *task, struct search *search, enum library_kind kind, const char *path)
 {
-    static const char *const endings[] = {".so.[0-9][0-9]", ".so.[0-9]", ".so.*[0-9]", ".so"};
-    struct paths files = {0};
-    for (uint32_t i = 0; i < COUNT_OF(endings) && files.count == 0; i++)
-        paths_add(&files, folder, "lib%s%s", library_names[kind], endings[i]);
-    return files.count > 0 ? files.at[files.count - 1] : NULL;
-}
-
-/* The first copy of each library is the one; with `hides`, later ones are noted. */
-static void offer(struct search *search, enum library_kind kind, const char *path, bool hides)
-{
+    static const char marker[] = "its version is ";
+    struct library copy = {0};
+    library_set_path(&copy, kind, path);
     if (search->found[kind].path[0] == '\0')
-        library_set_path(&search->found[kind], kind, path);
-    else if (hides)
-        paths_add(&search->hidden[kind], path, "%s", "");
+        search->found[kind] = copy;
+    if (strcmp(copy.real_path, search->found[kind].real_path) == 0 ||
+        !library_enter(task, &copy, "a hidden copy"))
+        return;
+    struct child child = child_start(task);
+    if (child.pid == 0) {
+        alarm(HIDDEN_COPY_SECONDS);
+        library_load(task, &copy);
+        dprintf(STDOUT_FILENO, "\n%s%u\n", marker, copy.version);
+        _exit(0);
+    }
+    for (const char *line; (line = child_line(&child)) != NULL;) {
+        if (text_starts_with(line, marker))
+            copy.version = (uint32_t)strtoul(line + strlen(marker), NULL, 10);
+    }
+    if (copy.version > search->hidden[kind].version)
+        search->hidden[kind] = copy;
 }
 
-static bool offer_folders(struct search *search, const struct paths *folders, const bool hides[LIBRARY_COUNT])
+/* Offers one file of each library in the folder: the newest by the name that programs link to, such as
+ * libnccl.so.2, or else by any other name. Returns whether the folder has any. */
+static bool offer_folder(struct task *task, struct search *search, const char *folder, const char *below)
 {
-    bool any = false;
-    for (uint32_t i = 0; i < folders->count; i++) {
-        for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++) {
-            const char *path = look_in(folders->at[i], kind);
-            if (path != NULL)
-                offer(search, kind, path, hides[kind]);
-            any |= path != NULL;
+    static const char *const patterns[] = {"*.so.[0-9]?([0-9])", "*.so*(.+([0-9]))"};
+    char path[PATH_MAX];
+    struct dirent **entries = NULL;
+    uint32_t offered = 1U << LIBRARY_COUNT;
+    TEXT_SET(path, "%s%s", folder, below);
+    const int count = scandir(path, &entries, NULL, versionsort);
+    FOR_EACH (pattern, &patterns[0], COUNT_OF(patterns)) {
+        for (int i = count - 1; i >= 0; i--) {
+            const enum library_kind kind = library_kind_of(entries[i]->d_name);
+            if ((offered & 1U << kind) || fnmatch(*pattern, entries[i]->d_name, FNM_EXTMATCH) != 0)
+                continue;
+            TEXT_SET(path, "%s%s/%s", folder, below, entries[i]->d_name);
+            offer(task, search, kind, path);
+            offered |= 1U << kind;
         }
     }
-    return any;
+    return offered != 1U << LIBRARY_COUNT; /* The entries last as long as this short-lived worker. */
 }
 
 static void search_folders(struct task *task, struct search *search)
@@ -56,7 +74,6 @@ static void search_folders(struct task *task, struct search *search)
     TEXT_SET(list, "%s", task->step->libs);
     for (char *rest = list, *word; (word = strsep(&rest, ",")) != NULL && !task->stopped;) {
         char folder[PATH_MAX];
-        struct paths folders = {0};
         const char *home = getenv("HOME");
         word = text_trim(word);
         if (word[0] == '\0')
@@ -64,25 +81,21 @@ static void search_folders(struct task *task, struct search *search)
         /* A shell leaves ~ alone after a comma. */
         const bool at_home = home != NULL && text_starts_with(word, "~/");
         TEXT_SET(folder, "%s%s", at_home ? home : "", word + at_home);
-        DIR *opened = opendir(folder);
-        if (opened == NULL) {
+        bool has_any = offer_folder(task, search, folder, "");
+        has_any |= offer_folder(task, search, folder, "/lib64");
+        has_any |= offer_folder(task, search, folder, "/lib");
+        if (access(folder, R_OK) != 0)
             task_stop(task, REASON_LIBRARY_MISSING, 0, "the folder %s cannot be opened: %s", folder,
                       strerror(errno));
-            return;
-        }
-        closedir(opened);
-        paths_add(&folders, folder, "%s", "");
-        paths_add(&folders, folder, "lib64");
-        paths_add(&folders, folder, "lib");
-        if (!offer_folders(search, &folders, (const bool[]){true, true, true, true}))
+        else if (!has_any)
             task_stop(task, REASON_LIBRARY_MISSING, 0, "%s holds no libcudart, libcublas or libnccl", folder);
     }
 }
 
 struct listing {
     char paths[LIBRARY_COUNT][PATH_MAX];
-    bool by_name;                 /* one of them was searched for, and not preloaded by its path */
-    char missing[NAME_MAX + 1];   /* one that is needed and not found */
+    bool by_name;                 /* a library was searched for, and not only preloaded by its path */
+    char missing[NAME_MAX + 1];   /* a library that is needed and not found */
     char complaint[DETAIL_BYTES]; /* why the loader gave up */
 };
 
@@ -117,131 +130,126 @@ static struct listing ask_loader(struct task *task, const char *object, char *co
     return listing;
 }
 
-/* A preload is searched like a module that the program opens: through its own run path, then through the
- * program's, on which conda's PyTorch relies. LD_PRELOAD cannot quote, so an odd folder goes by a descriptor.
- */
-static void name_torch(const char *folder, char setting[static PATH_MAX])
+static void offer_listing(struct task *task, struct search *search, const struct listing listing)
 {
-    if (strpbrk(folder, " :") == NULL)
-        text_append(setting, PATH_MAX, "%s/" TORCH, folder);
-    else
-        text_append(setting, PATH_MAX, "/proc/self/fd/%d/" TORCH, open(folder, O_PATH));
+    for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++) {
+        if (listing.paths[kind][0] != '\0')
+            offer(task, search, kind, listing.paths[kind]);
+    }
 }
 
-/* True if `object` links to any of them, directly or through other libraries. `torch` is a folder, or NULL.
- */
-static bool search_needs(struct task *task, struct search *search, const char *object, const char *torch,
-                         const struct paths *wheels)
+/* Offers what the loader maps for the program and for the `module` that it opens, which may be "". Returns
+ * whether either links to any of the libraries. A second listing, without the user's settings, shows the
+ * copies that those settings hide. */
+static bool search_linked(struct task *task, struct search *search, const struct command *command,
+                          const char *module)
 {
-    static char with[SETTING_BYTES] = "LD_LIBRARY_PATH=";
-    static char without[SETTING_BYTES] = "LD_LIBRARY_PATH=";
-    static char preloads[SETTING_BYTES];
-    char module[PATH_MAX] = "";
-    char only_module[PATH_MAX];
-    char user[PATH_MAX];
-    struct paths folders = {0};
-    paths_add_variable(&folders, "LD_LIBRARY_PATH");
+    static char pip_folders[SETTING_BYTES] = "LD_LIBRARY_PATH=";
+    static char all_folders[SETTING_BYTES];
+    static char all_preloads[SETTING_BYTES];
+    char preload[PATH_MAX];
     /* PyTorch turns to pip's folders where its own run path fails it. */
-    for (uint32_t i = 0; i < wheels->count; i++)
-        TEXT_ADD(without, "%s%s", i > 0 ? ":" : "", wheels->at[i]);
-    const char *own = getenv("LD_LIBRARY_PATH");
-    own = own != NULL ? own : "";
-    TEXT_ADD(with, "%s%s%s", own, own[0] != '\0' && wheels->count > 0 ? ":" : "", strchr(without, '=') + 1);
-    if (torch != NULL)
-        name_torch(torch, module);
-    TEXT_SET(user, "%s%s", torch ?: object, torch != NULL ? "/" TORCH : "");
-    TEXT_SET(preloads, "LD_PRELOAD=%s %s", getenv("LD_PRELOAD") ?: "", module);
-    TEXT_SET(only_module, "LD_PRELOAD=%s", module);
-    search->settings[0] = with;
-    search->settings[1] = preloads;
+    for (const char *const *folder = command->folders; *folder != NULL; folder++)
+        TEXT_ADD(pip_folders, "%s%s", folder > command->folders ? ":" : "", *folder);
+    const char *own = getenv("LD_LIBRARY_PATH") ?: "";
+    TEXT_SET(all_folders, "LD_LIBRARY_PATH=%s%s%s", own, own[0] != '\0' && command->folders[0] ? ":" : "",
+             strchr(pip_folders, '=') + 1);
+    /* A preload is searched like a module that the program opens: through its own run path, then through the
+     * program's. LD_PRELOAD cannot quote, so a folder with a space or a colon is named by a descriptor. */
+    TEXT_SET(preload, "%.*s", (int)(basename(module) - module), module);
+    if (strpbrk(preload, " :") != NULL)
+        TEXT_SET(preload, "LD_PRELOAD=/proc/self/fd/%d/%s", open(preload, O_PATH), basename(module));
+    else
+        TEXT_SET(preload, "LD_PRELOAD=%s", module);
+    TEXT_SET(all_preloads, "LD_PRELOAD=%s %s", getenv("LD_PRELOAD") ?: "", strchr(preload, '=') + 1);
+    search->settings[0] = all_folders;
+    search->settings[1] = all_preloads;
 
-    const struct listing real = ask_loader(task, object, (char *[]){with, preloads, NULL});
-    const struct listing plain = ask_loader(task, object, (char *[]){without, only_module, NULL});
+    const struct listing real =
+        ask_loader(task, command->program, (char *[]){all_folders, all_preloads, NULL});
+    const struct listing plain = ask_loader(task, command->program, (char *[]){pip_folders, preload, NULL});
+    const bool links = real.by_name || plain.by_name || real.complaint[0] != '\0';
+    if (!links && command->folders[0] == NULL)
+        return false; /* A wrapper may change LD_PRELOAD for what it starts. */
+    offer_listing(task, search, real);
     for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++) {
-        if (real.paths[kind][0] == '\0')
-            continue;
-        offer(search, kind, real.paths[kind], false);
-        if (strcmp(plain.paths[kind], real.paths[kind]) == 0)
+        if (real.paths[kind][0] == '\0' || strcmp(plain.paths[kind], real.paths[kind]) == 0)
             continue;
         if (plain.paths[kind][0] != '\0')
-            offer(search, kind, plain.paths[kind], true);
-        for (uint32_t i = 0; i < folders.count; i++)
-            paths_add(&search->hidden[kind], folders.at[i], "%s", basename(real.paths[kind]));
+            offer(task, search, kind, plain.paths[kind]);
+        for (const char *at = own; at != NULL; at = strchr(at, ':'), at += at != NULL) {
+            TEXT_SET(preload, "%.*s/%s", (int)strcspn(at, ":"), at, basename(real.paths[kind]));
+            if (access(preload, R_OK) == 0)
+                offer(task, search, kind, preload);
+        }
     }
+    const char *user = module[0] != '\0' ? module : command->program;
     if (real.complaint[0] != '\0')
         task_stop(task, REASON_LIBRARY_BROKEN, 0, "%s cannot be loaded: %s", user, real.complaint);
     else if (real.missing[0] != '\0')
         task_stop(task, REASON_LIBRARY_MISSING, 0, "%s needs %s, which the loader does not find", user,
                   real.missing);
-    return real.by_name || plain.by_name;
+    TEXT_SET(search->program, "%s", links ? command->program : "");
+    return links;
 }
 
-/* What dlopen would give the program: pip's copies; else for each library conda's, one on LD_LIBRARY_PATH or
- * the loader's own choice. */
-static void search_unlinked(struct task *task, struct search *search, const char *object,
-                            const struct paths *wheels, const struct paths *conda)
+/* With no command: what LD_PRELOAD names, then the folders of LD_LIBRARY_PATH, then the loader's cache. */
+static void search_system(struct task *task, struct search *search)
 {
-    bool hides[LIBRARY_COUNT];
-    char preload[1024] = "LD_PRELOAD=libnccl.so.2";
-    struct paths folders = {0};
-    for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++)
-        hides[kind] = search->found[kind].path[0] != '\0';
-    if (offer_folders(search, wheels, hides))
-        return;
-    offer_folders(search, conda, hides);
-    for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++)
-        hides[kind] |= search->found[kind].path[0] == '\0';
-    paths_add_variable(&folders, "LD_LIBRARY_PATH");
-    offer_folders(search, &folders, hides);
+    char names[1024] = "LD_PRELOAD=libnccl.so.2";
+    char *folders = strdupa(getenv("LD_LIBRARY_PATH") ?: "");
+    Dl_info libc = {.dli_fname = ""};
+    dladdr((void *)gnu_get_libc_version, &libc); /* The loader needs some object to list. */
     /* The loader passes over a preload that it does not find. */
     for (uint32_t major = NEWEST_MAJOR; major >= OLDEST_MAJOR; major--)
-        TEXT_ADD(preload, " libcudart.so.%u%s libcublasLt.so.%u libcublas.so.%u", major,
+        TEXT_ADD(names, " libcudart.so.%u%s libcublasLt.so.%u libcublas.so.%u", major,
                  major == 11 ? ".0" : "", major, major);
-    const struct listing listing = ask_loader(task, object, (char *[]){"LD_LIBRARY_PATH=", preload, NULL});
-    for (enum library_kind kind = 0; kind < LIBRARY_COUNT; kind++) {
-        if (listing.paths[kind][0] != '\0')
-            offer(search, kind, listing.paths[kind], hides[kind]);
-    }
+    offer_listing(task, search, ask_loader(task, libc.dli_fname, (char *[]){NULL}));
+    for (const char *folder; (folder = strsep(&folders, ":")) != NULL;)
+        offer_folder(task, search, folder, "");
+    offer_listing(task, search,
+                  ask_loader(task, libc.dli_fname, (char *[]){"LD_LIBRARY_PATH=", names, NULL}));
 }
 
 static void search_command(struct task *task, struct search *search)
 {
-    char program[PATH_MAX];
-    char object[PATH_MAX];
-    char folder[PATH_MAX];
-    struct paths sites = {0};
-    struct paths wheels = {0};
-    struct paths conda = {0};
-    struct paths torch = {0};
-    command_find_program(task->step->command, program);
-    python_add_folders(program, &sites);
-    for (uint32_t i = 0; i < sites.count; i++) {
-        paths_add(&torch, sites.at[i], "torch/lib/" TORCH);
-        paths_add(&wheels, sites.at[i], "nvidia/*/lib");
-        paths_add(&wheels, sites.at[i], "torch/lib");
-        paths_add(&conda, sites.at[i], "../../../conda-meta/../lib");
+    static struct command command;
+    char torch[PATH_MAX] = "";
+    const char *obstacle = command_follow(task, &command);
+    for (const char *const *folder = command.folders; *folder != NULL && torch[0] == '\0'; folder++) {
+        TEXT_SET(torch, "%s/" TORCH, *folder);
+        if (access(torch, F_OK) != 0)
+            torch[0] = '\0';
     }
-    TEXT_SET(folder, "%s", torch.count > 0 ? torch.at[0] : "");
-    paths_go_up(folder);
-    /* $ORIGIN is beside a program's real file, but beside the name that a library was opened by. */
-    Dl_info libc = {.dli_fname = ""};
-    if (realpath(program, object) == NULL || !binary_read(object, 0).uses_loader) {
-        dladdr((void *)gnu_get_libc_version, &libc); /* The loader needs something to list. */
-        TEXT_SET(object, "%s", libc.dli_fname);
-    }
-    printf("libraries: the command runs '%s', with %u folders of packages; listing %s\n", program,
-           sites.count, torch.count > 0 ? torch.at[0] : object);
-    if (search_needs(task, search, object, torch.count > 0 ? folder : NULL, &wheels))
-        TEXT_SET(search->program, "%s", object);
-    else if (!task->stopped)
-        search_unlinked(task, search, object, &wheels, &conda);
+    if (obstacle == NULL && search_linked(task, search, &command, torch))
+        return;
+    /* Other frameworks open pip's copies as they run. */
+    bool has_any = false;
+    for (const char *const *folder = command.folders; *folder != NULL && obstacle == NULL; folder++)
+        has_any |= offer_folder(task, search, *folder, "");
+    if (!has_any)
+        record_warn(task->record, REASON_COMMAND_NOT_FOLLOWED,
+                    "no library was tested: '%.*s' was not followed, since %s",
+                    (int)strcspn(task->step->command, "\n"), task->step->command,
+                    obstacle
+                        ?: command.is_python
+                           ? "its Python has neither PyTorch for CUDA nor pip's NVIDIA libraries"
+                           : "it links to no CUDA library itself");
 }
 
-void search_libraries(struct task *task, struct search *search)
+bool search_libraries(struct task *task, struct search *search)
 {
     task_enter_start(task, "the search for libraries");
-    if (strcmp(task->step->libs, "auto") == 0)
+    if (strcmp(task->step->libs, "auto") != 0)
+        search_folders(task, search);
+    else if (task->step->command[0] != '\0')
         search_command(task, search);
     else
-        search_folders(task, search);
+        search_system(task, search);
+    FOR_EACH (library, &search->found[0], LIBRARY_COUNT) {
+        if (library->path[0] != '\0')
+            return true;
+    }
+    record_warn(task->record, REASON_LIBRARY_MISSING, "no libcudart, libcublas or libnccl was found");
+    return false;
 }

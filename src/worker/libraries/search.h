@@ -1,14 +1,14 @@
-/* Finds the libraries that --libs means. It loads none. */
+/* Finds the libraries that --libs means. It loads none of them into the worker. */
 #pragma once
 
 #include "worker/libraries/library.h"
-#include "worker/libraries/paths.h"
 
 struct search {
     struct library found[LIBRARY_COUNT];
-    struct paths hidden[LIBRARY_COUNT]; /* the copies that a setting has put the found one in front of */
-    char program[PATH_MAX];             /* that links to them, itself or through a module; or "" */
-    char *settings[2];                  /* the LD_LIBRARY_PATH=... and LD_PRELOAD=... under which it does */
+    struct library hidden[LIBRARY_COUNT]; /* the newest copy that a setting has put behind the found one */
+    char program[PATH_MAX];               /* the program that links to the libraries, or "" */
+    char *settings[2];                    /* that program's LD_LIBRARY_PATH=... and LD_PRELOAD=... */
 };
 
-void search_libraries(struct task *task, struct search *search);
+/* Returns false, with a warning or a failure in the record, if no library was found. */
+bool search_libraries(struct task *task, struct search *search);
