@@ -46,6 +46,18 @@ def slow_down(report, part="gemm", factor=0.92, gpus=range(64)):
             scale(rank, lambda: factor, part)
 
 
+def line_of(report):
+    of_reports = ("seed", "time", "ranks", "steps", "build", "labels")
+    return json.dumps({key: report[key] for key in report if key not in of_reports})
+
+
+def rerun(report, seconds):
+    """A pass of the same checks and GPUs, so much later."""
+    checks = {check: "pass" if state == "fail" else state for check, state in report["checks"].items()}
+    verdict = {"status": "pass", "reason": "ok", "exit": 0, "findings": [], "checks": checks}
+    return report | verdict | {"time": report["time"] + seconds}
+
+
 def save(folder, reports):
     folder.mkdir(exist_ok=True)
     for number, report in enumerate(reports):
@@ -62,10 +74,15 @@ class Output:
         self.code, self.text, self.errors = done.returncode, done.stdout, done.stderr
         assert "Traceback" not in self.errors, self.errors
         self.tables = {}
-        for block in self.text.split("\n\n")[1:]:
+        for block in filter(None, self.text.split("\n\n")[1:]):
             title, *rows = block.splitlines()
             if rows and rows[0].startswith("  "):
-                self.tables[title.partition(" (")[0]] = [tuple(row.split(None, 1)) for row in rows]
+                found = self.tables.setdefault(title.partition(" (")[0], [])
+                found += [tuple(row.split(None, 1)) for row in rows]
+
+    def states(self):
+        """Of a run with --json."""
+        return {node["host"]: node["state"] for node in json.loads(self.text)["nodes"]}
 
     def hosts(self):
         return {title: [row[0] for row in rows] for title, rows in self.tables.items()}

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from cluster import Cluster
-from fleets import TOOL, Output, save, simulated, slow_down, varied
+from fleets import TOOL, Output, line_of, rerun, save, simulated, slow_down, varied
 from harness import ROOT, SIM, run
 
 LAGGING = "Lagging their model"
@@ -39,10 +39,6 @@ def fleet(good):
 @pytest.fixture
 def read(tmp_path):
     return lambda reports, *arguments: Output(save(tmp_path / "reports", reports), *arguments)
-
-
-def line_of(report):
-    return json.dumps({key: report[key] for key in report if key not in ("seed", "time", "ranks", "steps")})
 
 
 @pytest.mark.slow
@@ -138,13 +134,6 @@ def test_a_host_that_is_there_twice(bad, read, later, tables):
     assert read([passed | {"host": "vm"} | later, bad | {"host": "vm"}]).hosts() == tables
 
 
-def rerun(report, seconds):
-    """A pass of the same checks and GPUs, so much later."""
-    checks = {check: "pass" if state == "fail" else state for check, state in report["checks"].items()}
-    verdict = {"status": "pass", "reason": "ok", "exit": 0, "findings": [], "checks": checks}
-    return report | verdict | {"time": report["time"] + seconds}
-
-
 def test_a_fault_stands_until_it_is_tested_again(bad, read):
     host, later = [bad["host"]], rerun(bad, 20)
     other_gpu = later | {"gpus": 1, "ranks": bad["ranks"][:1]}
@@ -174,16 +163,28 @@ def test_every_failing_gpu_of_a_node_is_listed(tmp_path):
     assert tables["Would fail without --tolerate: gemm_slow"][0][1].startswith("gpu 3: ")
 
 
-def test_neither_a_share_under_mps_nor_a_slim_files_burn_lags(fleet, read):
+@pytest.mark.parametrize(
+    "build", [{"cublaslt": "none", "products": "own"}, {"cublaslt": "none"}, {"cublaslt": "13.1.0"}]
+)
+def test_neither_a_share_under_mps_nor_another_kernel_lags(fleet, read, build):
     for number, report in enumerate(fleet):
-        report["build"] = report["build"] | {"cublaslt": "none" if number < 4 else "13.1.0"}
+        report["build"] = build if number < 4 else {"cublaslt": "13.1.0", "products": "cublaslt"}
         for rank in report["ranks"]:
             rank["metrics"]["burn_tflops"] = 600 if number < 4 else 790
+        slow_down(report, "gemm_bf16", 0.8 if number < 4 else 1)
+        slow_down(report, "step_us", 1.5 if number < 4 else 1)
     slow_down(fleet[9], factor=0.25)
     for rank in fleet[9]["ranks"]:
         rank["shared"] = True
     slow_down(fleet[2], "burn", 0.8)
     assert read(fleet).hosts() == {LAGGING: ["n002"]}
+
+
+def test_a_slim_files_line_is_not_held_to_a_full_ones(fleet):
+    for report in fleet[:3]:
+        report["metrics"] = {"gemm_bf16_tflops": 500}
+    fleet[7]["metrics"]["gemm_bf16_tflops"] = 500
+    assert Output("-", input="\n".join(map(line_of, fleet))).hosts() == {LAGGING: ["n007"]}
 
 
 def test_a_line_does_not_displace_its_report(fleet, tmp_path):
@@ -219,7 +220,7 @@ def test_the_baseline(good, fleet, read, tmp_path):
     now[33]["ranks"].pop()
     now[34]["host"] = "renamed"
     now[35]["ranks"][0]["health"]["power_limit_w"] = 650
-    found = read(now, "--baseline", before)
+    found = read(now, "--baseline", before, "--all")
     worse, changed = found.tables["Worse than in the baseline"], found.tables["Changed since the baseline"]
     assert found.code == 1 and {host for host, _ in worse} == {f"n{n:03}" for n in (*range(30), 33)}
     assert re.search(r"gemm_fp8_tflops 1\d{3}\S* -> 12\S+ \(slower\)$", worse[0][1])
@@ -239,7 +240,7 @@ def test_the_baseline_holds_a_nodes_collectives_too(fleet, read, tmp_path):
     for report in fleet:
         report["metrics"]["allreduce_busbw_gbps"] /= 2
     fleet[0] |= {"nodes": 2, "node": 1}  # whose figure is then the cluster's
-    found = read(fleet, "--baseline", before)
+    found = read(fleet, "--baseline", before, "--all")
     assert found.code == 1 and found.hosts() == {"Worse than in the baseline": [r["host"] for r in fleet[1:]]}
     assert found.tables["Worse than in the baseline"][0][1].startswith("gpu 0-1: allreduce_busbw_gbps ")
 
@@ -285,6 +286,7 @@ def test_bad_files_are_named_and_skipped(good, bad, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     found = Output(tmp_path)
     assert found.code == 1 and found.text.startswith("1 node, 2 GPUs: 1 failed")
+    assert len(found.tables["Could not be read"]) == len(files) + 1
     assert [
         m for m in (*files, "pipe: it is not a plain file") if f"{tmp_path}/{m}" not in found.errors
     ] == []
@@ -341,6 +343,18 @@ def test_every_speed_has_a_rule_in_the_right_direction(monkeypatch):
         rule = rule_of(metric)
         assert (rule and rule.is_time) == (None if kind == "FIGURE" else kind == "TIME"), metric
         assert kind != "HOST_SPEED" or rule.of_host, metric
+
+
+def test_the_checks_of_groups_and_the_reasons_of_runs_are_the_programs(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from selftest_report import history
+
+    battery, reasons = ((ROOT / f"src/common/{name}.h").read_text() for name in ("battery", "reasons"))
+    traits = dict(re.findall(r'X\(\w+, (\w+), "\w*", ([^,]+),', battery))
+    assert {c for c in traits if re.search("GROUP|COLLECTIVE|MODEL", traits[c])} == history.OF_GROUPS
+    assert {c for c in traits if "WITHIN" in traits[c]} == history.WITHIN_NODES
+    of_runs = re.findall(r'X\(\w+, "(\w+)", (?:INTERRUPTED|USAGE|ERROR|PEER|INCOMPLETE),', reasons)
+    assert set(of_runs) - history.OF_THE_RUN == {"not_run"}
 
 
 def test_what_selftest_says_of_a_first_roll_out(tmp_path):

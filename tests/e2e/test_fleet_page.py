@@ -6,8 +6,9 @@ import shutil
 import subprocess
 
 import pytest
-from fleets import Output, save, troubled
-from harness import spawn
+from cluster import Cluster
+from fleets import Output, save, simulated, troubled, varied
+from harness import SIM, read_report, spawn
 from staging import unshare
 
 pytestmark = pytest.mark.slow
@@ -80,6 +81,20 @@ class Browser:
     def each(self, selector, expression="e.textContent"):
         return self.value(f"[...document.querySelectorAll({json.dumps(selector)})].map(e => {expression})")
 
+    def shown(self, selector, expression="e.textContent"):
+        found = self.each(selector, f"e.checkVisibility() ? {expression} : null")
+        return [value for value in found if value is not None]
+
+    def choose(self, option):
+        self.value(f"document.querySelector('select').value = {json.dumps(option)}")
+
+    def check_width_and_close(self):
+        for width in (1200, 380):
+            self.resize(width)
+            assert self.value("document.documentElement.scrollWidth") <= width
+        self.call("Browser.close")
+        self.process.wait(60)
+
     def picture(self):
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
@@ -112,8 +127,41 @@ def test_the_page(tmp_path):
     assert "allreduce_latency_us" in browser.each("figcaption b")
     inside = "(b => b.x >= 0 && b.y >= 0 && b.x + b.width <= 320 && b.y + b.height <= 132)(e.getBBox())"
     assert all(browser.each("svg > *", inside))
-    for width in (1200, 380):
-        browser.resize(width)
-        assert browser.value("document.documentElement.scrollWidth") <= width
-    browser.call("Browser.close")
-    browser.process.wait(60)
+    browser.check_width_and_close()
+
+
+@pytest.mark.parametrize("count", [10, 10_000])
+def test_the_filter_and_the_matrix(tmp_path, count):
+    """Racks of two. Node 3 has failed, and node 0 led a group in which one node was slow."""
+    good = simulated(tmp_path, "--only", "memory", gpus=1)
+    bad = simulated(tmp_path, "--only", "pcie", gpus=1, SIM_FAULTS="corrupt:h2d")
+    Cluster(SIM, 5, "--only", "allreduce").run({2: "speed:nccl=50"}, {0: ["--report", tmp_path / "r"]})
+    group = read_report(tmp_path / "r")
+    reports = list(varied(good, count, noise=0.002))
+    reports[0] |= {"nodes": 5, "steps": group["steps"]}
+    reports[0]["cluster"] = [{"node": n, "host": f"n{n:03}"} for n in range(5)]
+    reports[3] = bad | {"host": "n003"}
+    for number, report in enumerate(reports):
+        report["labels"] = {"rack": f"r{number // 2}" if number > 1 else MARKUP}
+    page = tmp_path / "page.html"
+    assert Output("--html", page, save(tmp_path / "reports", reports)).code == 1
+    browser = Browser(tmp_path / "profile")
+    browser.resize(1200)
+    browser.open(page)
+    assert browser.each("img, script") == [] and browser.seen("Log.entryAdded") == []
+    assert browser.each(".tiles li") == ["1failed", "0lagging", f"{count - 1:,}passed"]
+    assert len(browser.shown(".nodes a")) == count and browser.shown(".filter b") == []
+    slow = browser.each(".links .lag title")
+    assert slow and all("n002" in tip and tip.endswith(": 185 GB/s") for tip in slow)
+    assert not any("n002" in tip for tip in browser.each(".links .pass title"))
+    (tmp_path / "page.png").write_bytes(browser.picture())
+
+    browser.choose("rack=r1")
+    assert browser.shown(".nodes a", "e.title") == ["n002: passed", "n003: failed"]
+    assert browser.shown(".filter b") == ["1 failed, 1 passed"] and browser.shown(".list th") == ["n003"]
+    assert browser.shown(".links") == []
+    browser.choose(f"rack={MARKUP}")
+    assert browser.shown(".list") == [] and browser.shown(".links b") == ["allreduce between nodes"]
+    browser.choose("all nodes")
+    assert len(browser.shown(".nodes a")) == count
+    browser.check_width_and_close()

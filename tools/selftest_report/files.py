@@ -1,33 +1,49 @@
-"""Finds the lines and reports in files, and keeps each node's latest result."""
+"""Reads the files that were collected from a fleet, and names those that it cannot read."""
 
 from __future__ import annotations
 
+import importlib
+import io
 import json
 import os
 import re
+import stat
 import sys
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .nodes import Fault, Kind, Malformed, Node, nodes_of, printable
+from .history import nodes_from
+from .logs import documents
+from .nodes import Malformed, Node, printable
+from .results import nodes_of, unread_node
 
 MOST_MIB = 64  # node 0's report of 1024 nodes with 8 GPUs takes a fifth of this
-SAME_RUN_S = 300  # the clocks of a group may be this far apart
-MARK = re.compile(r'"selftest"\s*:\s*\d')
-# A document begins with the mark, after any text of a log, or at the margin if its keys were sorted.
-START = re.compile(r'[{\[](?:\s*"selftest"\s*:\s*\d|(?<![^\n].))')
+# By their first bytes. Python has zstd from 3.14 on, and may be built without any of these.
+UNPACKERS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma", b"\x28\xb5\x2f\xfd": "compression.zstd"}
+REFUSED = {
+    b"PK\x03\x04": "it is a zip file; unpack it first",
+    b"\x04\x22\x4d\x18": "it is compressed with lz4; unpack it first",
+    b"LPKSHHRH": "it is a binary journal; read it with journalctl --file",
+}
+OWN_OUTPUT = ("<!doctype html><html", '{"selftest_report"')
+# What logrotate adds to a name: a count of rotations or a date, and the compressor's ending.
+ROTATED = re.compile(r"(?:\.(\d{1,3})|-(\d{8,10}))(?:\.(?:gz|bz2|xz|zst))?$")
 
 
 @dataclass
 class Fleet:
     nodes: list[Node] = field(default_factory=list)
+    read: int = 0  # results
     superseded: int = 0
-    skipped: list[str] = field(default_factory=list)
+    outdated: int = 0
+    unread: list[tuple[str, str]] = field(default_factory=list)  # each place, and why
+    foreign: int = 0
 
-    def skip(self, place: str, why: object) -> None:
-        self.skipped.append(printable(f"{place}: {why}"))
-        print(f"selftest-report: skipped {self.skipped[-1]}", file=sys.stderr)
+    def skip(self, place: str, why: object, is_foreign: bool = False) -> None:
+        print(printable(f"selftest-report: skipped {place}: {why}"), file=sys.stderr)
+        self.foreign += is_foreign
+        if not is_foreign:
+            self.unread.append((printable(place), printable(str(why))))
 
 
 def _files(paths: list[str], fleet: Fleet) -> Iterator[str]:
@@ -44,141 +60,117 @@ def _files(paths: list[str], fleet: Fleet) -> Iterator[str]:
                     fleet.skip(file, "it is not a plain file")
 
 
-def _load(path: str) -> tuple[str, float]:
-    """The text, and when it was written."""
+def _rotations(files: list[str]) -> list[list[str]]:
+    """Each log's files, from the newest back. Without the log itself, the digits may be a host's."""
+    present = set(files)
+    logs: dict[str, list[tuple[bool, int, str]]] = {}
+    for file in files:
+        found = ROTATED.search(file)
+        if found and file[: found.start()] in present:
+            age = int(found[1] or 0) - int(found[2] or 0)
+            logs.setdefault(file[: found.start()], []).append((True, age, file))
+        else:
+            logs.setdefault(file, []).append((False, 0, file))
+    return [[file for *_, file in sorted(ages)] for ages in logs.values()]
+
+
+def _unpacked(data: bytes) -> bytes:
+    for magic, module in UNPACKERS.items():
+        if data.startswith(magic):
+            try:
+                with importlib.import_module(module).open(io.BytesIO(data)) as file:
+                    return bytes(file.read((MOST_MIB << 20) + 1))
+            except ImportError:
+                raise Malformed(f"this Python lacks {module}; unpack it first") from None
+            except Exception as error:  # each module has errors of its own
+                raise Malformed(f"it cannot be unpacked: {error}") from None
+    for magic, why in REFUSED.items():
+        if data.startswith(magic):
+            raise Malformed(why)
+    return data
+
+
+def load(path: str) -> tuple[str, os.stat_result]:
     with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
         status = os.fstat(file.fileno())
         data = b"" if status.st_size > MOST_MIB << 20 else file.read(status.st_size or (MOST_MIB << 20) + 1)
+    data = _unpacked(data)
     if max(status.st_size, len(data)) > MOST_MIB << 20:
-        raise Malformed(f"it is larger than {MOST_MIB} MiB")
-    return data.decode(json.detect_encoding(data), "replace"), status.st_mtime
+        raise Malformed(f"it is larger than {MOST_MIB} MiB; give only selftest's lines of it")
+    data = data.lstrip(b"\0")  # as logrotate's copytruncate leaves them
+    return data.decode(json.detect_encoding(data), "replace"), status
 
 
-def _pieces(text: str) -> Iterator[tuple[int, str]]:
-    """Each possible document and its line's number. Cutting first keeps a broken one from hiding the next."""
-    line, start = 1, 0
-    is_one = text.rfind('"selftest"') == 1  # as selftest writes it, which saves a slow search
-    for end in [*(() if is_one else (found.start() for found in START.finditer(text))), len(text)]:
-        piece = text[start:end]
-        if MARK.search(piece):
-            yield line, piece.lstrip()
-        line, start = line + piece.count("\n"), end
+def _ending(path: str) -> str:
+    """Such as ".json". Digits are dropped, since the file may be named after an address."""
+    return os.path.splitext(path)[1].rstrip("0123456789")
 
 
-def _read(path: str, fleet: Fleet) -> Iterator[Node]:
-    try:
-        text, written = _load(path)
-    except (OSError, Malformed) as error:
-        fleet.skip(path, error.strerror if isinstance(error, OSError) else error)
-        return
-    if not MARK.search(text):
-        fleet.skip(path, "it holds no line or report of selftest")
-    for line, piece in _pieces(text):
-        try:
-            value = json.JSONDecoder().raw_decode(piece)[0]
-        except (ValueError, RecursionError):
-            fleet.skip(f"{path}:{line}", "it is cut short, or is not JSON")
-            continue
-        for document in value if isinstance(value, list) else [value]:
+class _Reader:
+    def __init__(self, since: float, own_files: list[os.stat_result]) -> None:
+        self.fleet, self.since, self.own_files = Fleet(), since, own_files
+        self.results: list[Node] = []
+        self.endings = {".json", ".log", ".gz"}  # of the files that reports are kept in
+        self.silent: list[tuple[str, bool]] = []  # the logs without a document, and whether they are empty
+
+    def read_text(self, path: str, text: str, written: float) -> bool:
+        """Returns whether anything of selftest's was in it."""
+        found = None
+        for found in documents(text, written):
             try:
-                yield from nodes_of(document, written)
+                if found.problem:
+                    raise Malformed(found.problem)
+                nodes = nodes_of(found.value, found.time)
             except Malformed as error:
-                fleet.skip(f"{path}:{line}", error)
+                if found.time >= self.since:
+                    self.fleet.skip(f"{path}:{found.line}", error)
+                    host = found.value.get("host") if isinstance(found.value, dict) else found.host
+                    if host and isinstance(host, str):
+                        self.results.append(unread_node(host, found.time, f"{path}:{found.line}"))
+                continue
+            if nodes[0].time < self.since:
+                self.fleet.outdated += 1
+            else:
+                self.fleet.read += 1
+                self.results += nodes
+        return found is not None
+
+    def read_log(self, files: list[str]) -> None:
+        """Copying gives files new times, so a rotated file is taken for no newer than those after it."""
+        start, written, silent = len(self.results), float("inf"), []
+        for path in files:
+            try:
+                text, status = load(path)
+            except (OSError, Malformed) as error:
+                self.fleet.skip(path, error.strerror if isinstance(error, OSError) else error)
+                continue
+            if text.startswith(OWN_OUTPUT) or any(os.path.samestat(status, own) for own in self.own_files):
+                continue
+            written = min(written, status.st_mtime)
+            later, self.results[start:] = self.results[start:], []
+            if self.read_text(path, text, written):
+                self.endings.add(_ending(path))
+            elif written >= self.since:
+                silent.append(not text.strip())
+            self.results += later
+        if len(silent) == len(files):
+            self.silent.append((files[0], all(silent)))
+
+    def judge_silence(self) -> None:
+        """A file that is empty, or is named like the reports, should have held one."""
+        for path, is_empty in self.silent:
+            is_due = is_empty or path == "-" or _ending(path) in self.endings
+            self.fleet.skip(path, "it holds no line or report of selftest", is_foreign=not is_due)
 
 
-def _firsthand(nodes: list[Node]) -> list[Node]:
-    """Without node 0's word on a node whose own report of that run is here."""
-    own: dict[tuple[str, int], list[Node]] = defaultdict(list)
-    for node in nodes:
-        if node.group_size > 1:
-            own[node.host, node.number].append(node)
-    return [
-        node
-        for node in nodes
-        if not node.hearsay
-        or not any(
-            abs(twin.time - node.time) <= SAME_RUN_S and twin.kind is node.kind and twin.failed >= node.failed
-            for twin in own[node.host, node.number]
-        )
-    ]
-
-
-def _cloned(nodes: list[Node]) -> set[str]:
-    """The names under which every place of some result has also held another GPU."""
-    uuids: dict[tuple[str, str], set[str]] = defaultdict(set)
-    counts = Counter(node.host for node in nodes)
-    again = [node for node in nodes if node.gpus and counts[node.host] > 1]
-    for node in again:
-        for gpu in node.gpus:
-            uuids[node.host, gpu.pci].add(gpu.uuid)
-    return {node.host for node in again if all(len(uuids[node.host, gpu.pci]) > 1 for gpu in node.gpus)}
-
-
-def _retests(later: Node, earlier: Node, fault: Fault) -> bool:
-    is_there = any(gpu.uuid == fault.uuid for gpu in later.gpus)
-    is_whole = later.gpu_count >= earlier.gpu_count
-    if later.gpus and not is_there:
-        return is_whole  # the card has been replaced
-    return (is_there or is_whole) and (fault.check in later.ran if later.ran else not later.failed)
-
-
-def _inherit(results: list[Node], earlier: Node) -> None:
-    """A GPU's fault stands until a run has tried that check on that GPU again."""
-    latest = results[0]
-    standing = [
-        fault._replace(
-            detail=f"{fault.detail or f'gpu {fault.gpu}'} (in an earlier run, and not tested since)"
-        )
-        for fault in earlier.faults
-        if fault.gpu >= 0 and not any(_retests(later, earlier, fault) for later in reversed(results))
-    ]
-    latest.faults += standing
-    if earlier.failed and not standing:
-        latest.earlier_failure = latest.earlier_failure or earlier.reason
-    results.append(earlier)
-
-
-def _latest(nodes: list[Node]) -> list[Node]:
-    """A result gives way to a later one of the same host and GPUs.
-
-    The name alone would not do: clones share one, and a job's prolog tests only some of a host's GPUs.
-    A drill, a rehearsal or a shared run proves less than a full one, so it replaces only its like.
-    """
-    kept: list[list[Node]] = []  # each node's results, from the latest back
-    # The place in `kept` by host, kind and GPU. None stands for any GPU, and "" for a result that lists none.
-    places: dict[tuple[str, Kind, str | None], int] = {}
-    cloned = _cloned(nodes)
-    nodes.sort(key=lambda node: node.time)  # stable, so a log's lines keep their order
-    for node in reversed(nodes):
-        gpus = [f"{gpu.model} {gpu.uuid}" for gpu in node.gpus]
-        if not gpus and node.failed and node.gpu_count == 0 and node.host in cloned:
-            kept.append([node])  # nothing tells which of the clones it is
-            continue
-        kinds = [node.kind] if node.kind is Kind.DRILL else [node.kind, Kind.FULL]
-        keys = ((node.host, kind, gpu) for kind in kinds for gpu in ([*gpus, ""] if gpus else [None]))
-        place = next((places[key] for key in keys if key in places), len(kept))
-        if place == len(kept):
-            kept.append([node])
-        elif gpus and not (line := kept[place][0]).gpus and line.verdict() == node.verdict():
-            node.earlier_failure = line.earlier_failure
-            node.faults += line.faults
-            kept[place].insert(0, node)  # a line has only its file's time, and says less than its report
-            del places[node.host, node.kind, ""]
-        else:
-            _inherit(kept[place], node)
-            continue
-        for gpu in [None, *(gpus or [""])]:
-            places[node.host, node.kind, gpu] = place
-    return [results[0] for results in kept]
-
-
-def _natural(node: Node) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", node.host)]
-
-
-def read_fleet(paths: list[str]) -> Fleet:
-    fleet = Fleet()
-    found = [node for path in _files(paths, fleet) for node in _read(path, fleet)]
-    fleet.nodes = sorted(_latest(_firsthand(found)), key=_natural)
-    fleet.superseded = sum(not node.hearsay for node in found) - sum(not node.hearsay for node in fleet.nodes)
+def read_fleet(paths: list[str], since: float, host_lists: list[str]) -> Fleet:
+    """The lists of hosts and our own output may lie among the reports."""
+    own_files = [os.stat(path) for path in host_lists if path != "-"] + [os.fstat(1), os.fstat(2)]
+    reader = _Reader(since, [own for own in own_files if stat.S_ISREG(own.st_mode)])
+    fleet = reader.fleet
+    for files in _rotations(list(_files(paths, fleet))):
+        reader.read_log(files)
+    reader.judge_silence()
+    fleet.nodes = nodes_from(reader.results)
+    fleet.superseded = max(fleet.read - sum(not node.hearsay for node in fleet.nodes), 0)
     return fleet

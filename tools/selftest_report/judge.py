@@ -12,7 +12,7 @@ from itertools import chain
 from statistics import NormalDist, median
 from typing import NamedTuple
 
-from .nodes import Gpu, Kind, Node
+from .nodes import LINE_KERNELS, Gpu, Kind, Node
 
 FALSE_ALARM = 0.001  # the chance that normal noise flags anything at all, whatever the fleet's size
 LEAST_SAMPLES = 4
@@ -26,7 +26,7 @@ class Rule(NamedTuple):
     is_time: bool = False
     of_host: bool = False  # compared within one kind of machine
     of_group: bool = False  # a node's figure is that of all its GPUs together, so compared within one size
-    of_build: bool = False  # a slim file measures it with another load
+    of_kernel: bool = False  # builds differ in the kernel that times it
     within_node: bool = True  # otherwise, across nodes, all of them give the cluster's figure
 
 
@@ -38,13 +38,14 @@ RULES = (
     Rule("pcie_*_gbps", 0.20, of_host=True),
     Rule("p2p_gbps", 0.10, of_host=True, of_group=True),
     Rule("nic_busbw_gbps", 0.10, of_host=True, of_group=True),
+    Rule("overlap_busbw_gbps", 0.10, of_host=True, of_group=True, of_kernel=True, within_node=False),
     Rule("*_busbw_gbps", 0.10, of_host=True, of_group=True, within_node=False),
-    Rule("*_step_us", 0.05, is_time=True, of_group=True, within_node=False),
+    Rule("*_step_us", 0.05, is_time=True, of_group=True, of_kernel=True, within_node=False),
     Rule("gemm_large_ms", 0.05, is_time=True),
     Rule("memory_gbps", 0.05),
-    Rule("burn_tflops", 0.05, of_build=True),
-    Rule("*_tflops", 0.05),
-    Rule("*_tops", 0.05),
+    Rule("sm_*_tflops", 0.05),
+    Rule("*_tflops", 0.05, of_kernel=True),
+    Rule("*_tops", 0.05, of_kernel=True),
 )
 
 
@@ -129,26 +130,28 @@ class Layout(NamedTuple):
 
     model: str
     machine: str
-    is_slim: bool
+    kernel: str
     gpus_together: int
     is_across: bool
     metrics: tuple[str, ...]
 
     def setting(self, rule: Rule | None) -> str | None:
-        """None if the figure is a whole cluster's."""
+        """None if the figure is a whole cluster's, or if the kernel that timed it is unknown."""
         if rule is None:
             return ""
         if self.is_across and not rule.within_node:
             return None
+        if rule.of_kernel and (not self.kernel or (rule.is_time and self.kernel in LINE_KERNELS)):
+            return None  # the models' kernel changed with 0.4.0, and a line does not give its release
         together = f"{self.gpus_together} GPUs together" if rule.of_group and self.gpus_together > 1 else ""
-        build = "slim file" if rule.of_build and self.is_slim else ""
-        return ", ".join(filter(None, (together, self.machine if rule.of_host else "", build)))
+        kernel = self.kernel if rule.of_kernel else ""
+        return ", ".join(filter(None, (together, self.machine if rule.of_host else "", kernel)))
 
 
 def _layout(node: Node, gpu: Gpu | None) -> Layout:
     owner, machine = gpu or node, node.traits.get("machine", "")
     shape = (1, False) if gpu else (node.gpu_count, node.group_size > 1)
-    return Layout(owner.model, machine, node.traits.get("cuBLASLt") == "none", *shape, tuple(owner.metrics))
+    return Layout(owner.model, machine, node.kernel, *shape, tuple(owner.metrics))
 
 
 def distributions(nodes: list[Node]) -> list[Distribution]:
@@ -177,7 +180,8 @@ class Census:
     def __init__(self, nodes: list[Node]) -> None:
         self.holders: dict[tuple[str, str], dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
         for node in nodes:
-            owners: list[Gpu | Node] = [*node.gpus] or [node]
+            unlike = {(gpu.model, id(gpu.traits)): gpu for gpu in node.gpus}  # like GPUs share their traits
+            owners: list[Gpu | Node] = [*unlike.values()] or [node]
             for model, (trait, value) in {(o.model, pair) for o in owners for pair in o.traits.items()}:
                 self.holders[model, trait][value].append(node)
         self.usual = {

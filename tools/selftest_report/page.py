@@ -3,58 +3,107 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from html import escape
 from itertools import groupby
 from pathlib import Path
 
-from . import charts
+from . import charts, matrix
+from .history import natural
 from .nodes import CURVES, Gpu, Kind, Node
-from .summary import State, Summary, Table, counted
+from .summary import State, Summary, Table, counted, in_words
 
 DOCTYPE = "<!doctype html>"
 HEAD = """<html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-MOST_ROWS = 200  # of a table; the terminal lists them all
 OPEN_ROWS = 25
 MOST_CURVES = 16
+MOST_MATRICES = 12
 
 
 def _period(nodes: list[Node]) -> str:
-    times = [min(node.time, 2**33) for node in nodes if not node.hearsay] or [0]
+    times = [min(node.time, 2**33) for node in nodes if not node.hearsay]
+    if not times:
+        return ""
     first, last = (time.strftime("%Y-%m-%d %H:%M", time.gmtime(max(t, 0))) for t in (min(times), max(times)))
-    return f"{first} UTC" if first == last else f"{first} to {last} UTC"
+    return f"Tested by selftest, {first if first == last else f'{first} to {last}'} UTC. "
 
 
-def _glance(summary: Summary) -> Iterator[str]:
+class Filter:
+    """A menu of the labels' values. It works by style rules alone: each value is a class of what has it."""
+
+    def __init__(self, summary: Summary) -> None:
+        self.counts: dict[tuple[str, str], Counter[State]] = defaultdict(Counter)
+        for node in summary.nodes:
+            for pair in node.labels.items():
+                self.counts[pair][summary.state(node)] += 1
+        pairs = sorted(self.counts, key=lambda pair: (pair[0], natural(pair[1])))
+        self.names = {pair: f"l{number}" for number, pair in enumerate(pairs)}
+
+    def classes(self, *nodes: Node) -> str:
+        pairs = dict.fromkeys(pair for node in nodes for pair in node.labels.items())
+        return "".join(f" {self.names[pair]}" for pair in pairs if pair in self.names)
+
+    def style(self) -> str:
+        return "".join(f"body:has(#{name}:checked) .{name}{{display:revert}}" for name in self.names.values())
+
+    def menu(self) -> Iterator[str]:
+        if self.names:
+            yield '<p class="filter"><label>Show <select><option>all nodes'
+            yield from (f'<option id="{name}">{escape("=".join(pair))}' for pair, name in self.names.items())
+            yield "</select></label> "
+            yield from (
+                f'<b class="{name}">{in_words(self.counts[pair])}</b>' for pair, name in self.names.items()
+            )
+
+
+def _glance(summary: Summary, labels: Filter) -> Iterator[str]:
     yield '<ul class="tiles">'
     for state in State:
         if summary.counts[state] or state in (State.FAIL, State.LAG, State.PASS):
             yield f'<li class="{state.name.lower()}"><b>{summary.counts[state]:,}</b>{state.value}'
-    yield f'</ul><div class="nodes{" many" * (len(summary.nodes) > 2000)}">'
-    listed = {node.host for table in summary.tables if table.state for node, _ in table.rows[:MOST_ROWS]}
+    yield "</ul>"
+    yield from labels.menu()
+    yield f'<div class="nodes{" many" * (len(summary.nodes) > 2000)}">'
     for node in summary.nodes:
         state, host = summary.state(node), escape(node.host)
-        link = f' href="#{host}"' if node.host in listed else ""
-        yield f'<a class="{state.name.lower()}" title="{host}: {state.value}"{link}></a>'
+        link = "" if state is State.PASS else f' href="#n-{host}"'
+        classes = state.name.lower() + labels.classes(node)
+        yield f'<a class="{classes}" title="{host}: {state.value}"{link}></a>'
     yield '</div><dl class="versions">'
     yield from (f"<dt>{escape(model)}<dd>{escape(text)}" for model, text in summary.versions())
     yield "</dl>"
 
 
-def _table(table: Table, anchored: set[str]) -> Iterator[str]:
-    yield f'<details class="{table.state.name.lower() if table.state else "plain"}"'
+def _table(table: Table, labels: Filter, anchored: set[str]) -> Iterator[str]:
+    kind = table.state.name.lower() if table.state else "plain"
+    yield f'<details class="list {kind}{labels.classes(*(node for node, _ in table.rows))}"'
     yield f"{' open' * (len(table.rows) <= OPEN_ROWS)}><summary><b>{escape(table.title)}</b>"
     yield f" ({len(table.rows):,}) <span>{escape(table.note)}</span></summary><table>"
-    for node, text in table.rows[:MOST_ROWS]:
-        anchor = "" if node.host in anchored else f' id="{escape(node.host)}"'
+    for node, text in table.rows:
+        anchor = "" if node.host in anchored else f' id="n-{escape(node.host)}"'
         anchored.add(node.host)
-        yield f"<tr{anchor}><th>{escape(node.host)}<td>{escape(text)} <span>{escape(node.labels)}</span>"
-    if len(table.rows) > MOST_ROWS:
-        yield f"<tr><th><td>The terminal's output also lists the other {len(table.rows) - MOST_ROWS:,}."
+        yield f'<tr class="{labels.classes(node)}"{anchor}><th>{escape(node.host)}'
+        yield f"<td>{escape(text)} <span>{escape(node.label_text())}</span>"
     yield "</table></details>"
+
+
+def _matrices(summary: Summary, labels: Filter) -> Iterator[str]:
+    found = [(node, links) for node in summary.nodes if node.kind is Kind.FULL for links in node.matrices]
+    if not found:
+        return
+    found.sort(key=lambda pair: matrix.worst_share(pair[1]))
+    yield "<h2>Links</h2><p>Each cell is a pair that was tested, in GB/s; point at one for its names."
+    yield f" Orange is over {1 - matrix.LAG_SHARE:.0%} behind the best, red failed, and blank was not tested."
+    if len(found) > MOST_MATRICES:
+        yield f" These are the {MOST_MATRICES} most uneven of {len(found):,}."
+    yield '<div class="charts wide">'
+    yield from (
+        matrix.figure(node.host, links, labels.classes(node)) for node, links in found[:MOST_MATRICES]
+    )
+    yield "</div>"
 
 
 def _distributions(summary: Summary) -> Iterator[str]:
@@ -90,18 +139,13 @@ def _burns(summary: Summary) -> Iterator[str]:
 
 
 def render(summary: Summary) -> str:
-    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
+    labels = Filter(summary)
+    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8") + labels.style()
     parts = [DOCTYPE, HEAD, f"<title>selftest: {summary.size()}</title><style>{style}</style>"]
-    parts += [f"<h1>{summary.size()}</h1><p>Tested by selftest, {_period(summary.fleet.nodes)}. "]
-    parts += [escape(" ".join(summary.notes)), *_glance(summary)]
+    parts += [f"<h1>{summary.size()}</h1><p>{_period(summary.fleet.nodes)}"]
+    parts += [escape(" ".join(summary.notes)), *_glance(summary, labels)]
     anchored: set[str] = set()
     for table in summary.tables:
-        parts += _table(table, anchored)
-    parts += [*_distributions(summary), *_burns(summary)]
-    if summary.fleet.skipped:
-        parts += [
-            "<h2>Skipped</h2><ul>",
-            *(f"<li>{escape(s)}" for s in summary.fleet.skipped[:MOST_ROWS]),
-            "</ul>",
-        ]
+        parts += _table(table, labels, anchored)
+    parts += [*_matrices(summary, labels), *_distributions(summary), *_burns(summary)]
     return "".join(parts) + "\n"

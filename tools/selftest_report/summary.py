@@ -3,26 +3,50 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import groupby
 
 from .files import Fleet
+from .history import natural
+from .hosts import absent
 from .judge import ODD_TRAITS, Census, Change, Lag, changes, distributions
-from .nodes import Gpu, Kind, Node
+from .nodes import Finding, Gpu, Kind, Level, Node
+
+NO_LABEL = "(none)"
 
 
 class State(Enum):
     """A node is in the first that applies to it."""
 
     FAIL = "failed"
-    TOLERATED = "tolerated"
+    MISSING = "missing"
     LAG = "lagging"
     WORSE = "worse than before"
+    TOLERATED = "tolerated"
+    PEER = "stopped by a peer"
     ODD = "odd version"
     WARN = "warned"
     PASS = "passed"
+
+    @property
+    def for_scripts(self) -> str:
+        """One of SCRIPT_STATES. Scripts drain what has failed, so what selftest let pass only warns."""
+        if self is State.WORSE:
+            return State.LAG.value
+        return self.value if self.value in SCRIPT_STATES else State.WARN.value
+
+
+SCRIPT_STATES = ("failed", "missing", "lagging", "warned", "passed")
+RANKS = {state: rank for rank, state in enumerate(State)}
+LEVELS = {
+    Level.FAIL: (State.FAIL, "Failed: {}"),
+    Level.UNREAD: (State.MISSING, "Sent a result that cannot be read"),
+    Level.TOLERATED: (State.TOLERATED, "Would fail without --tolerate: {}"),
+    Level.PEER: (State.PEER, "Stopped by another node's failure"),
+    Level.WARN: (State.WARN, "Warned: {}"),
+}
 
 
 @dataclass
@@ -31,6 +55,7 @@ class Table:
     state: State | None  # what its nodes are in, if the table is about trouble
     note: str = ""
     rows: list[tuple[Node, str]] = field(default_factory=list)
+    reason: str = ""  # selftest's own, if it gave one
 
 
 def counted(count: int, noun: str) -> str:
@@ -47,35 +72,30 @@ def _gpu_names(gpus: Iterable[Gpu]) -> str:
     return "gpu " + ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
-def _verdict_state(node: Node) -> State:
-    if node.failed or node.tolerated:
-        return State.FAIL if node.failed else State.TOLERATED
-    return State.PASS if node.reason == "ok" else State.WARN
+def _causes(node: Node) -> Iterator[tuple[Finding, str]]:
+    """The first finding of each cause, and a text that also names the other GPUs which have it."""
+    alike: dict[tuple[Level, str, str], list[Finding]] = defaultdict(list)
+    remedies: dict[str, str] = {}
+    for finding in node.findings:
+        remedy = finding.remedy or remedies.get(finding.reason, "")
+        remedies.setdefault(finding.reason, remedy)
+        alike[finding.level, finding.reason, remedy].append(finding)
+    for first, *others in alike.values():
+        further = ", ".join(map(str, sorted({finding.gpu for finding in others} - {first.gpu, -1})))
+        yield first, (first.detail or first.place()) + (further and f"; also gpu {further}")
 
 
-def _troubles(node: Node, state: State) -> dict[str, tuple[str, str]]:
-    """The detail and the remedy of each reason that puts the node in that state."""
-    found = {node.reason: (node.detail, node.remedy)} if _verdict_state(node) is state else {}
-    named: dict[str, dict[int, None]] = defaultdict(dict)
-    for fault in node.faults:
-        if state is (State.TOLERATED if fault.tolerated else State.FAIL):
-            place = f"gpu {fault.gpu}" if fault.gpu >= 0 else fault.check
-            found.setdefault(fault.reason, (fault.detail or place, fault.remedy))
-            named[fault.reason][fault.gpu] = None
-    for reason, (_, *others) in named.items():
-        if further := ", ".join(str(gpu) for gpu in others if gpu >= 0):
-            found[reason] = f"{found[reason][0]}; also gpu {further}", found[reason][1]
-    return found
-
-
-def _by_reason(nodes: list[Node], state: State, title: str) -> list[Table]:
-    tables: dict[str, Table] = {}
+def _by_cause(nodes: list[Node]) -> dict[Level, list[Table]]:
+    """The remedy follows the cause, and a reason may have several causes."""
+    tables: dict[tuple[Level, str, str], Table] = {}
+    remedies = {f.reason: f.remedy for node in reversed(nodes) for f in node.findings if f.remedy}
     for node in nodes:
-        for reason, (detail, remedy) in _troubles(node, state).items():
-            table = tables.setdefault(reason, Table(f"{title}: {reason}", state, remedy))
-            # The remedy follows the cause, and a reason may have several.
-            table.rows.append((node, detail if remedy in ("", table.note) else f"{detail}; {remedy}"))
-    return sorted(tables.values(), key=lambda table: (-len(table.rows), table.title))
+        for finding, text in _causes(node):
+            remedy, (state, title) = finding.remedy or remedies.get(finding.reason, ""), LEVELS[finding.level]
+            empty = Table(title.format(finding.reason), state, remedy, reason=finding.reason)
+            tables.setdefault((finding.level, finding.reason, remedy), empty).rows.append((node, text))
+    ordered = sorted(tables.items(), key=lambda item: (-len(item[1].rows), item[1].title))
+    return {level: [table for key, table in ordered if key[0] is level] for level in Level}
 
 
 def _laggards(lags: list[Lag], census: Census) -> Table:
@@ -127,54 +147,73 @@ def _changed(found: list[Change], is_worse: bool, title: str) -> Table:
 
 
 def _tested(fleet: Fleet) -> list[Node]:
-    """Without the drills, and without a shared run's pass where a full run speaks for the same host."""
-    in_full = {node.host for node in fleet.nodes if node.kind is Kind.FULL}
-    return [
-        node
-        for node in fleet.nodes
-        if node.kind is not Kind.DRILL
-        and (node.kind is Kind.FULL or node.reason != "ok" or node.faults or node.host not in in_full)
-    ]
+    return [node for node in fleet.nodes if node.kind is not Kind.DRILL]
+
+
+def _placeholder(name: str) -> Node:
+    return Node(name, Kind.FULL, 0, "", 0, {}, [], hearsay=True)
+
+
+def in_words(counts: Counter[State]) -> str:
+    return ", ".join(f"{counts[state]:,} {state.value}" for state in State if counts[state])
 
 
 class Summary:
-    def __init__(self, fleet: Fleet, baseline: Fleet | None) -> None:
+    def __init__(self, fleet: Fleet, baseline: Fleet | None, expected: list[str]) -> None:
         self.fleet = fleet
-        self.nodes = nodes = _tested(fleet)
-        self.census = Census(nodes)
-        self.distributions = distributions(nodes)
+        tested = _tested(fleet)
+        missing = [_placeholder(host) for host in absent(expected, [node.host for node in tested])]
+        self.nodes = sorted(tested + missing, key=lambda node: natural(node.host)) if missing else tested
+        self.census = Census(tested)
+        self.distributions = distributions(tested)
         self.lags = [lag for group in self.distributions for lag in group.lags]
-        found = changes(_tested(baseline), nodes) if baseline else []
+        found = changes(_tested(baseline), tested) if baseline else []
         drills = [(node, node.reason) for node in fleet.nodes if node.kind is Kind.DRILL]
         recovered = [
-            (node, node.earlier_failure) for node in nodes if node.earlier_failure and not node.failed
+            (node, node.earlier_failure) for node in tested if node.earlier_failure and not node.failed
         ]
+        unread = [(_placeholder(place), why) for place, why in fleet.unread + (baseline or Fleet()).unread]
+        causes = _by_cause(tested)
         tables = [
-            *_by_reason(nodes, State.FAIL, "Failed"),
-            *_by_reason(nodes, State.TOLERATED, "Would fail without --tolerate"),
+            *causes[Level.FAIL],
+            Table("Sent no result", State.MISSING, "these are untested", [(node, "") for node in missing]),
+            *causes[Level.UNREAD],
+            Table("Could not be read", State.MISSING, "these may hide failures", unread),
+            *causes[Level.TOLERATED],
             _laggards(self.lags, self.census),
             _changed(found, True, "Worse than in the baseline"),
+            *causes[Level.PEER],
             _odd_versions(self.census),
-            *_by_reason(nodes, State.WARN, "Warned"),
+            *causes[Level.WARN],
             Table("Failed in an earlier run", State.WARN, "a fault may come and go", recovered),
             _changed(found, False, "Changed since the baseline"),
             Table("Drills, which are not judged", None, rows=drills),
         ]
         self.tables = [table for table in tables if table.rows]
-        self._states = {id(n): t.state for t in reversed(self.tables) if t.state for n, _ in t.rows}
+        mildest_first = sorted(self.tables, key=lambda table: -RANKS[table.state or State.PASS])
+        self._states = {id(n): t.state for t in mildest_first if t.state for n, _ in t.rows}
         # A GPU that is gone has only the baseline's result to its name.
         self._worse = {node.host for t in self.tables if t.state is State.WORSE for node, _ in t.rows}
-        self.counts = Counter(map(self.state, nodes))
+        self.counts = Counter(map(self.state, self.nodes))
         self.stands_out = any(table.state not in (None, State.WARN) for table in self.tables)
-        self.notes = self._notes(baseline is not None and not found)
+        self.notes = self._notes(tested, baseline is not None and not found)
 
     def state(self, node: Node) -> State:
         state = self._states.get(id(node), State.PASS)
-        is_milder = state in (State.ODD, State.WARN, State.PASS)
-        return State.WORSE if is_milder and node.host in self._worse else state
+        return State.WORSE if node.host in self._worse and RANKS[state] > RANKS[State.WORSE] else state
+
+    def by(self, label: str) -> dict[str, Counter[State]]:
+        """The counts for each value of a label, those with the gravest trouble first."""
+        counts: dict[str, Counter[State]] = defaultdict(Counter)
+        for node in self.nodes:
+            counts[node.labels.get(label, NO_LABEL)][self.state(node)] += 1
+        troubles = [state for state in State if state is not State.PASS]
+        return dict(
+            sorted(counts.items(), key=lambda item: ([-item[1][s] for s in troubles], natural(item[0])))
+        )
 
     def size(self) -> str:
-        return f"{counted(len(self.nodes), 'node')}, {counted(sum(n.gpu_count for n in self.nodes), 'GPU')}"
+        return f"{counted(len(self.nodes), 'node')}, {counted(sum(n.gpus_seen for n in self.nodes), 'GPU')}"
 
     def versions(self) -> list[tuple[str, str]]:
         """Each model's drivers and firmware, and on how many nodes."""
@@ -187,16 +226,17 @@ class Summary:
                 texts[model].append(f"{trait} " + ", ".join(f"{v} ({len(nodes):,})" for v, nodes in ranked))
         return [(model or "no GPU", "; ".join(parts)) for model, parts in texts.items()]
 
-    def _notes(self, is_unchanged: bool) -> list[str]:
+    def _notes(self, tested: list[Node], is_unchanged: bool) -> list[str]:
         """What was left out, so that silence is not taken for a pass."""
         compared = {id(node) for g in self.distributions if g.limit is not None for node, _ in g.owners}
         left_out = {
             "replaced by later ones": (self.fleet.superseded, "result"),
             "not compared for speed (shared, rehearsed, or too few alike)": (
-                sum(id(node) not in compared and not node.failed for node in self.nodes),
+                sum(id(node) not in compared and not node.failed for node in tested),
                 "node",
             ),
-            "skipped": (len(self.fleet.skipped), "input"),
+            "left out by --since": (self.fleet.outdated, "older result"),
+            "skipped as foreign": (self.fleet.foreign, "file"),
         }
         notes = [f"{counted(count, noun)} {what}." for what, (count, noun) in left_out.items() if count]
         return notes + ["No GPU has changed since the baseline."] * is_unchanged
