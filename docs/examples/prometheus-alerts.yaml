@@ -4,12 +4,14 @@ groups:
     rules:
       # A drill alerts too, since that is what it is for. Route by the label drill="true".
       - alert: SelftestBlamesTheNode
-        expr: selftest_info{status=~"fault|reboot|slow|hang"}
+        expr: selftest_info{status=~"fault|reboot|slow|hang", reason!~".*_limited|below_min"}
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} failed its GPU test: {{ $labels.reason }}"
       - alert: SelftestDidNotPass
-        expr: selftest_info{status!~"pass|warn|fault|reboot|slow|hang"}
+        expr: >-
+          selftest_info{status!~"pass|warn|fault|reboot|slow|hang"}
+          or selftest_info{status="slow", reason=~".*_limited|below_min"}
         labels: {severity: warning}
         annotations:
           summary: "The GPU test on {{ $labels.instance }} did not pass, and blames no hardware there: {{ $labels.reason }}"

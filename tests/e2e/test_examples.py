@@ -21,6 +21,17 @@ from harness import ROOT, SIM, environment, spawn, wait_until
 EXAMPLES = ROOT / "docs/examples"
 FOLDERS = r"/run/|/opt/ml/input/config/|/opt/ml/output/|/var/lib/(selftest|node_exporter)/?"
 
+DRILL = ',"drill":true}'
+LIMITED = "sensor:power_limit=350000 speed:gemm=50"
+# The settings of a run, its exit code, and whether its verdict is about the hardware.
+VERDICTS = [
+    ({"SIM_FAULTS": "corrupt:h2d"}, 12, True),
+    ({"SIM_FAULTS": "speed:gemm=40"}, 14, True),
+    ({"SIM_FAULTS": LIMITED}, 14, False),
+    ({"SIM_FAULTS": "error:cuInit=34"}, 10, False),
+    ({"SELFTEST_EXPECT_GPUS": "eight"}, 2, False),
+]
+
 
 @pytest.fixture
 def machine(tmp_path):
@@ -88,7 +99,7 @@ def test_systemd_accepts_the_units(machine):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["cloud-init-node.yaml", "cloud-init-group.yaml"])
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("cloud-init-*")))
 def test_cloud_init_accepts(name):
     """Only its schema validator is run: the command line would also look for a cloud."""
     packages = next((ROOT / "build/cloud-init").rglob("dist-packages"), None)
@@ -118,14 +129,23 @@ def test_the_units_budget(machine, settings, budget_s):
     assert json.loads(machine.stdout)["budget_ms"] == budget_s * 1000
 
 
-@pytest.mark.parametrize(
-    ("code", "powers_off"), [(12, True), (15, True), (2, False), (10, False), (19, False)]
-)
-def test_user_data_powers_off_only_for_the_hardware(machine, code, powers_off):
+@pytest.mark.parametrize(("settings", "code", "is_hardware"), VERDICTS)
+@pytest.mark.usefixtures("small_gpus")
+def test_only_the_hardware_powers_off_or_cordons(machine, settings, code, is_hardware):
+    settings = {"SELFTEST_ONLY": "health,pcie,gemm"} | settings
+    assert machine.run([str(SIM), "--report", "/run/selftest.json"], **settings) == code
+    assert machine.run([str(EXAMPLES / "kubernetes-cordon.sh")], PODS=f"n {machine.stdout.decode()}") == 0
+    assert machine.calls() == ["cordon n"] * is_hardware
+
     (script,) = yaml.safe_load(text("cloud-init-node.yaml"))["runcmd"]
     failing = f'systemctl() {{ case $1 in start) return 1 ;; show) echo {code} ;; *) echo "$1" ;; esac; }}\n'
     assert machine.run(["sh", "-c", failing + script.replace("/dev/console", "/dev/null")]) == 1
-    assert (b"poweroff" in machine.stdout) == powers_off
+    assert (b"poweroff" in machine.stdout) == is_hardware
+
+    (script,) = yaml.safe_load(text("cloud-init-group.yaml"))["runcmd"]
+    alone = script.replace("--nodes 4 --min-nodes 3 --master gpu-0", "")
+    assert machine.run(["sh", "-c", alone], **settings) != 0
+    assert machine.calls() == ["poweroff"] * is_hardware
 
 
 def test_user_data_for_a_group(machine):
@@ -161,11 +181,32 @@ def test_the_indexed_job_and_the_cordon(machine):
     assert codes == [17, 12, 17, 17] and set(codes) <= set(
         job["podFailurePolicy"]["rules"][1]["onExitCodes"]["values"]
     )
-    line = '{{"selftest":1,"status":"-","exit":{},"detail":""}}\n'
-    listing = "".join(f"n{n} {line.format(code)} \n" for n, code in enumerate(codes))
-    listing += f"restarting  {line.format(15)}\nrunning  \nown_exit 12 \n"
+    line = '{{"selftest":1,"status":"{}","reason":"-"}}\n'
+    listing = "".join(
+        f"n{n} {line.format('fault' if code == 12 else 'peer')} \n" for n, code in enumerate(codes)
+    )
+    listing += f"restarting  {line.format('hang')}\nrunning  \nown_exit 12 \n"
+    listing += f"drill {line.format('fault').replace('}', DRILL)}"
     assert machine.run([str(EXAMPLES / "kubernetes-cordon.sh")], PODS=listing) == 0
     assert machine.calls() == ["cordon n1", "cordon restarting"]
+
+
+@pytest.mark.parametrize(
+    ("taints", "fault", "code", "calls"),
+    [
+        ("other selftest/untested", "", 0, ["taint node n7 selftest/untested-"]),
+        ("selftest/untested", "corrupt:h2d", 0, ["taint node n7 selftest/failed=12:NoSchedule"]),
+        ("selftest/untested", "error:cuInit=34", 10, []),
+        ("selftest/untested selftest/failed", "", 0, []),
+        ("other", "corrupt:h2d", 0, []),
+    ],
+)
+@pytest.mark.usefixtures("small_gpus")
+def test_the_gate_lifts_the_taint_only_after_a_pass(machine, taints, fault, code, calls):
+    pod = list(yaml.safe_load_all(text("kubernetes-gate.yaml")))[-1]["spec"]["template"]["spec"]
+    command = [word.replace("sleep 3600 & wait", "exit") for word in pod["containers"][0]["command"]]
+    settings = {"NODE": "n7", "SIM_GPUS": 8, "SELFTEST_ONLY": "pcie"}
+    assert (machine.run(command, PODS=taints, SIM_FAULTS=fault, **settings), machine.calls()) == (code, calls)
 
 
 @pytest.mark.parametrize(("fault", "code"), [("gpu:held=80", 0), ("gpu:held=99", 0), ("error:chain=719", 12)])
@@ -255,13 +296,16 @@ def test_the_check_for_nhc(machine, fault, gpus, verdict):
         ("", [], 60, ["SelftestHasNotRunSinceBoot"]),
         ("corrupt:h2d", [], -600, ["SelftestBlamesTheNode"]),
         ("error:cuInit=34", [], -600, ["SelftestDidNotPass"]),
+        (LIMITED, [], -600, ["SelftestDidNotPass"]),
         ("corrupt:h2d", ["--tolerate", "all"], -600, ["SelftestWouldHaveFailed"]),
     ],
-    ids=["healthy", "rebooted", "fault", "setup", "tolerated"],
+    ids=["healthy", "rebooted", "fault", "setup", "setting", "tolerated"],
 )
 def test_prometheus_alerts(machine, fault, options, booted_s, alerts):
     metrics = machine.path / "selftest.prom"
-    machine.run([str(SIM), "--only", "pcie", "--prometheus", str(metrics), *options], SIM_FAULTS=fault)
+    machine.run(
+        [str(SIM), "--only", "health,pcie,gemm", "--prometheus", str(metrics), *options], SIM_FAULTS=fault
+    )
     samples = [line.rsplit(" ", 1) for line in metrics.read_text().splitlines() if line[0] != "#"]
     samples.append(["node_boot_time_seconds", int(time.time()) + booted_s])
     expected = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in alerts]

@@ -1,6 +1,8 @@
 """The units and the user data, on real systemd and cloud-init in a guest, with the simulator for its GPUs."""
 
+import hashlib
 import json
+import re
 
 import pytest
 from harness import ROOT, SIM
@@ -24,8 +26,18 @@ IMAGE = {
 # The disk's seed is the only source: nothing may look for a cloud. The examples need no other modules.
 CLOUD_CONFIG = """datasource_list: [NoCloud]
 network: {config: disabled}
-cloud_init_modules: [write-files, runcmd]
+cloud_init_modules: [bootcmd, write-files, runcmd]
 cloud_final_modules: [scripts-user]
+"""
+# As in an image that has the service enabled. Unordered, it may start before cloud-init does.
+ENABLED = """[Unit]
+DefaultDependencies={ordered}
+Before={before}
+[Service]
+ExecStartPre=/bin/sh -c 'echo >>/served'
+ExecStart=/bin/sleep infinity
+[Install]
+WantedBy=multi-user.target
 """
 RECEIVER = """#!/usr/bin/python3
 import http.server, os, time
@@ -61,6 +73,15 @@ def instance(example, defaults):
         "/var/lib/cloud/seed/nocloud/meta-data": "instance-id: test\n",
         "/var/lib/cloud/seed/nocloud/user-data": EXAMPLES / example,
         "/etc/default/selftest": QUICK + "SELFTEST_BUDGET=15m\n" + defaults,
+    }
+
+
+def enabled(name, is_early=False):
+    unit = ENABLED.format(ordered=not is_early, before="cloud-init.service" * is_early)
+    wanted = f"[Unit]\nWants={name}.service\n"
+    return {
+        f"/etc/systemd/system/{name}.service": unit,
+        "/etc/systemd/system/multi-user.target.d/w.conf": wanted,
     }
 
 
@@ -121,6 +142,50 @@ def test_a_failing_node_powers_off_and_keeps_its_report(guest):
     assert guest.read("/posted") == kept and kept in done.console and not guest.read("/served")
 
 
+@pytest.mark.parametrize(
+    ("missing", "fault", "is_early", "code"),
+    [
+        ("", "sensor:power_limit=350000 speed:gemm=50", False, "14"),
+        ("", "error:cuInit=34", True, "10"),
+        ("/usr/local/bin/selftest", "", False, "127"),
+        ("/etc/systemd/system/selftest.service", "", False, "0"),
+    ],
+    ids=["setting", "kubelet came first", "no file", "no unit"],
+)
+def test_an_image_with_kubelet_enabled_stays_up_and_closed(guest, missing, fault, is_early, code):
+    files = instance("cloud-init-node.yaml", f"SIM_GPUS=8\nSELFTEST_ONLY=health,gemm\nSIM_FAULTS={fault}\n")
+    files |= enabled("kubelet", is_early)
+    files.pop(missing, None)
+    script = "systemctl show --value -p ExecMainStatus selftest; systemctl is-active kubelet || true"
+    assert boot(guest, script, files) == [code, "inactive"]
+    assert guest.read("/served") == "\n" * is_early
+
+
+@pytest.mark.parametrize(
+    ("is_served", "is_right", "state"),
+    [(True, True, "active"), (True, False, "inactive"), (False, True, "inactive")],
+    ids=["good", "wrong sum", "no server"],
+)
+def test_user_data_that_fetches_the_file(guest, is_served, is_right, state):
+    """The second boot has no server."""
+    digest = hashlib.sha256(SIM.read_bytes() + b"x" * (not is_right)).hexdigest()
+    text = (EXAMPLES / "cloud-init-fetch.yaml").read_text().replace("SHA256=\n", f"SHA256={digest}\n")
+    text = text.replace("RELEASE_URL=\n", "RELEASE_URL=http://127.0.0.1:8000/\n")
+    files = instance("cloud-init-fetch.yaml", "SIM_GPUS=8\n") | enabled("kubelet")
+    files = {
+        path: file for path, file in files.items() if not path.endswith(("/selftest", "/selftest.service"))
+    }
+    files |= {"/var/lib/cloud/seed/nocloud/user-data": text}
+    if is_served:
+        files["/release/" + re.search(r"FILE=(\S+)", text)[1]] = SIM
+        files |= at_boot("server", "ExecStart=/usr/bin/python3 -m http.server -b 127.0.0.1 -d /release 8000")
+    script = "systemctl is-active kubelet || true; ls /usr/local/bin; rm -rf /release"
+    expected = [state, *["selftest"] * (state == "active"), "sim"]
+    assert boot(guest, script, files) == expected
+    assert boot(guest, script) == expected
+    assert guest.read("/served") == "\n\n" * (state == "active")
+
+
 def test_a_group_goes_into_service(guest):
     """The other three instances are processes in the same guest."""
     peers = """#!/bin/sh
@@ -130,8 +195,10 @@ def test_a_group_goes_into_service(guest):
         done
         wait"""
     files = instance("cloud-init-group.yaml", "") | at_boot("peers", "ExecStart=/peers")
+    files |= enabled("slurmd")
     files |= {"/peers": peers, "/etc/hosts": "127.0.0.1 localhost gpu-0\n"}
     files["/etc/systemd/system/service.d/quick.conf"] = "[Service]\nEnvironment=SELFTEST_ONLY=nccl\n"
     script = "systemctl is-active selftest slurmd; systemctl is-enabled selftest slurmd"
     assert boot(guest, script, files) == ["active", "active", "enabled", "enabled"]
     assert json.loads(guest.read("/var/lib/selftest/group.json"))["healthy_nodes"] == 4
+    assert guest.read("/served") == "\n"
