@@ -164,11 +164,12 @@ def test_every_failing_gpu_of_a_node_is_listed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "build", [{"cublaslt": "none", "products": "own"}, {"cublaslt": "none"}, {"cublaslt": "13.1.0"}]
+    ("products", "cublaslt"), [("own", "none"), ("mixed", "13"), ("", "none"), ("", "13")]
 )
-def test_neither_a_share_under_mps_nor_another_kernel_lags(fleet, read, build):
+def test_neither_a_share_under_mps_nor_another_kernel_lags(fleet, read, products, cublaslt):
     for number, report in enumerate(fleet):
-        report["build"] = build if number < 4 else {"cublaslt": "13.1.0", "products": "cublaslt"}
+        report["products"] = products if number < 4 else "cublaslt"
+        report["build"] = {"cublaslt": cublaslt if number < 4 else "13"}
         for rank in report["ranks"]:
             rank["metrics"]["burn_tflops"] = 600 if number < 4 else 790
         slow_down(report, "gemm_bf16", 0.8 if number < 4 else 1)
@@ -181,9 +182,9 @@ def test_neither_a_share_under_mps_nor_another_kernel_lags(fleet, read, build):
 
 
 def test_a_slim_files_line_is_not_held_to_a_full_ones(fleet):
-    for report in fleet[:3]:
-        report["metrics"] = {"gemm_bf16_tflops": 500}
-    fleet[7]["metrics"]["gemm_bf16_tflops"] = 500
+    for number, report in enumerate(fleet):
+        report["products"] = "own" if number < 3 else "cublaslt"
+        report["metrics"]["gemm_bf16_tflops"] = 500 if number in (0, 1, 2, 7) else 790
     assert Output("-", input="\n".join(map(line_of, fleet))).hosts() == {LAGGING: ["n007"]}
 
 

@@ -216,6 +216,12 @@ def test_a_failure_across_nodes_needs_a_group_to_clear_it(bad, tmp_path):
     assert Output(save(tmp_path, [failing, rerun(failing, 9)])).code == 0
 
 
+@pytest.mark.parametrize(("products", "code"), [("own", 1), ("cublaslt", 0)])
+def test_a_slim_file_does_not_clear_a_full_ones_products(tmp_path, products, code):
+    bad = simulated(tmp_path, "--only", "gemm", gpus=1, SIM_FAULTS="corrupt:gemm") | {"products": "cublaslt"}
+    assert Output(save(tmp_path, [bad, rerun(bad, 9) | {"products": products}])).code == code
+
+
 def test_a_brief_pass_clears_only_a_brief_failure(bad):
     brief = {"checks": {}, "metrics": {}}
     for failing, code in ((bad, 1), (bad | brief, 0)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from .nodes import Finding, Gpu, Kind, Level, Node, is_grave
+from .nodes import KERNELS, Finding, Gpu, Kind, Level, Node, is_grave
 
 SAME_RUN_S = 300  # the clocks of a group may be this far apart
 # These checks test GPUs together, so only a run with all those GPUs repeats them.
@@ -100,8 +100,8 @@ def _retests(later: Node, earlier: Node, finding: Finding, most_gpus: int) -> bo
         return False
     if ran is None:
         return earlier.ran is None and not later.failed  # a brief line does not say what it tested
-    if finding.check == "gemm" and later.is_slim and not earlier.is_slim:
-        return False  # it has only one of the number types
+    if finding.check == "gemm" and later.kernel == KERNELS["own"] != earlier.kernel:
+        return False  # a fault may show in only one library's kernels
     return (finding.check or "driver") in ran
 
 
@@ -180,9 +180,8 @@ def natural(name: str) -> list[str]:
 def nodes_from(results: list[Node]) -> list[Node]:
     """A node for each machine, and one more for its drills."""
     hosts: dict[tuple[str, bool], list[Node]] = defaultdict(list)
-    for result in sorted(
-        _firsthand(results), key=lambda result: result.time
-    ):  # a log's lines keep their order
+    # The sort is stable, so a log's lines keep their order.
+    for result in sorted(_firsthand(results), key=lambda result: result.time):
         hosts[result.host, result.kind is Kind.DRILL].append(result)
     nodes = []
     for of_host in hosts.values():

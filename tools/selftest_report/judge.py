@@ -12,7 +12,7 @@ from itertools import chain
 from statistics import NormalDist, median
 from typing import NamedTuple
 
-from .nodes import LINE_KERNELS, Gpu, Kind, Node
+from .nodes import Gpu, Kind, Node
 
 FALSE_ALARM = 0.001  # the chance that normal noise flags anything at all, whatever the fleet's size
 LEAST_SAMPLES = 4
@@ -139,10 +139,8 @@ class Layout(NamedTuple):
         """None if the figure is a whole cluster's, or if the kernel that timed it is unknown."""
         if rule is None:
             return ""
-        if self.is_across and not rule.within_node:
+        if (self.is_across and not rule.within_node) or (rule.of_kernel and not self.kernel):
             return None
-        if rule.of_kernel and (not self.kernel or (rule.is_time and self.kernel in LINE_KERNELS)):
-            return None  # the models' kernel changed with 0.4.0, and a line does not give its release
         together = f"{self.gpus_together} GPUs together" if rule.of_group and self.gpus_together > 1 else ""
         kernel = self.kernel if rule.of_kernel else ""
         return ", ".join(filter(None, (together, self.machine if rule.of_host else "", kernel)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 MOST_CHARACTERS = 700
 CURVE_POINTS = 30
 CURVES = ("burn_tflops", "burn_temperature_c", "burn_power_w", "burn_clock_mhz")
-LINE_KERNELS = ("own kernel, in lines", "cuBLASLt, in lines")
+KERNELS = {"cublaslt": "cuBLASLt", "own": "own kernels", "mixed": "mixed kernels"}  # by `products`
 
 
 class Malformed(Exception):
@@ -109,10 +109,6 @@ class Node:
     def gpus_seen(self) -> int:
         """Several runs may each have tested some of them."""
         return max(self.gpu_count, len(self.gpus))
-
-    @property
-    def is_slim(self) -> bool:
-        return self.traits.get("cuBLASLt") == "none" or self.kernel == LINE_KERNELS[0]
 
 
 def printable(text: str) -> str:

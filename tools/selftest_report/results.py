@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from .nodes import (
     CURVE_POINTS,
     CURVES,
-    LINE_KERNELS,
+    KERNELS,
     Finding,
     Gpu,
     Kind,
@@ -209,12 +209,15 @@ def _matrices(document: Fields, steps: list[Fields]) -> list[Links]:
     return [Links(f"{check} between nodes", names, list(links.values())) for check, links in checks.items()]
 
 
-def _kernel(build: Fields, metrics: dict[str, float]) -> str:
-    if not build.values:  # only cuBLASLt multiplies in fp32
-        return LINE_KERNELS["gemm_fp32_tflops" in metrics] if "gemm_bf16_tflops" in metrics else ""
-    before = "slim file before 0.4.0" if build.text("cublaslt") == "none" else "cuBLASLt before 0.4.0"
-    products = build.text("products")
-    return {"": before, "cublaslt": "cuBLASLt", "own": "own kernel"}.get(products, products)
+def _kernel(document: Fields, metrics: dict[str, float]) -> str:
+    if products := document.text("products"):
+        return sys.intern(KERNELS.get(products, products))
+    # Before 0.4.0 only a full file ran `gemm` and the models, and only a report tells which file it was.
+    cublaslt = document.part("build").text("cublaslt")
+    if cublaslt == "none":
+        return "slim file before 0.4.0"
+    is_full = cublaslt or any(name.startswith("gemm_") or name.endswith("_step_us") for name in metrics)
+    return "cuBLASLt before 0.4.0" if is_full else ""
 
 
 def _own(document: Fields, entries: list[Fields], written: float) -> Node:
@@ -250,7 +253,7 @@ def _own(document: Fields, entries: list[Fields], written: float) -> Node:
         failed_within=_failed_within(steps) if steps else frozenset(),
         number=document.get("node", 0),
         metrics={name: value for name, value in metrics.items() if name not in of_gpus},
-        kernel=_kernel(build, metrics),
+        kernel=_kernel(document, metrics),
         figures_hash=hash(tuple(metrics.values())),
         group_size=group_size,
         labels={sys.intern(printable(key)): sys.intern(labels.text(key)) for key in labels.values},
