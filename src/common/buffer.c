@@ -43,3 +43,9 @@ void buffer_free(struct buffer *buffer)
         free(buffer->data);
     *buffer = (struct buffer){0};
 }
+
+const char *buffer_next_text(const struct buffer *texts, const char *text)
+{
+    const size_t at = text != NULL ? (size_t)(text - texts->data) + strlen(text) + 1 : 0;
+    return texts != NULL && at < texts->size ? texts->data + at : NULL;
+}

@@ -3,7 +3,7 @@
 
 #include "common/buffer.h"
 #include "common/messages.h"
-#include "common/readings.h"
+#include "common/rdma.h"
 
 /* X(ID, structure and member, its check on arrival). The hello stays first, since all builds must read it. */
 #define FRAMES(X) \
@@ -22,7 +22,9 @@
     X(BEAT, beat, ANY) \
     X(HOSTS, hosts, hosts_accept) \
     X(CONCLUSION, conclusion, conclusion_accept) \
-    X(READINGS, readings, ANY)
+    X(READINGS, readings, ANY) \
+    X(PORT, rdma_port, rdma_port_accept) \
+    X(SETTING, setting, setting_accept)
 
 enum frame_type {
     FRAME_NONE,

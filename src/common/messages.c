@@ -1,7 +1,5 @@
 #include "common/messages.h"
 
-#include "common/signatures.h"
-
 #include <math.h>
 #include <string.h>
 
@@ -40,8 +38,7 @@ bool rank_summary_accept(struct rank_summary *summary)
 {
     gpu_info_accept(&summary->gpu);
     return summary->rank_count <= RANK_LIMIT && summary->rank < summary->rank_count &&
-           summary->burn_cause < signature_count && summary->gpu.index <= INT32_MAX &&
-           results_accept(&summary->results);
+           summary->gpu.index <= INT32_MAX && results_accept(&summary->results);
 }
 
 bool finding_accept(struct finding *finding)
@@ -51,9 +48,10 @@ bool finding_accept(struct finding *finding)
     TERMINATE(finding->uuid);
     TERMINATE(finding->call);
     TERMINATE(finding->detail);
+    TERMINATE(finding->remedy);
     return finding->reason >= REASON_FIRST_FINDING && finding->reason < REASON_COUNT &&
            finding->check <= CHECK_NONE && finding->node >= ANY_NODE && finding->node < NODE_LIMIT &&
-           finding->gpu >= NO_GPU && finding->cause < signature_count;
+           finding->gpu >= NO_GPU;
 }
 
 bool order_accept(const struct order *order)
@@ -75,6 +73,11 @@ bool order_accept(const struct order *order)
 bool news_accept(struct news *news)
 {
     return news->rank < RANK_LIMIT && record_accept(&news->record);
+}
+
+bool setting_accept(struct setting *setting)
+{
+    return TERMINATE(setting->text) == '\0';
 }
 
 bool hosts_accept(struct hosts *hosts)

@@ -8,8 +8,10 @@ enum {
     ANY_NODE = -1,
     NO_GPU = -1,
     JOB_BYTES = 128,
+    REMEDY_BYTES = 176,
     SLOWEST_COUNT = 3,
     FINDINGS_TOLD = 64 * RANK_LIMIT, /* more than all checks can find; only a broken peer gets there */
+    SETTINGS_TOLD = 256,
     CHECK_LIMIT = 32,
     METRIC_LIMIT = 48,
     SAMPLE_LIMIT = 1000,
@@ -50,8 +52,7 @@ struct rank_summary {
     uint32_t rank_count;
     struct gpu_info gpu;
     struct results results;
-    uint32_t burn_cause;   /* what would explain a slow burn */
-    uint32_t burn_setting; /* a digest of that setting's value */
+    struct conditions conditions; /* the worst under which any of its figures was taken */
 };
 
 enum stage_kind {
@@ -72,6 +73,9 @@ struct stage {
     uint32_t unused;
 };
 
+enum certainty { CAUSE_UNKNOWN, CAUSE_GUESSED, CAUSE_KNOWN };
+
+/* What the judge has concluded. */
 struct finding {
     uint32_t reason;
     uint32_t check;    /* or CHECK_NONE */
@@ -80,12 +84,19 @@ struct finding {
     int32_t node;
     int32_t gpu; /* as nvidia-smi counts, or NO_GPU */
     int32_t code;
-    uint32_t cause;
+    uint32_t cause; /* the signature that fits, or 0 */
+    uint32_t certainty;
     char host[HOST_BYTES];
     char pci[24];
     char uuid[48];
     char call[CALL_BYTES];
     char detail[DETAIL_BYTES];
+    char remedy[REMEDY_BYTES]; /* or "" for the reason's */
+};
+
+/* One of a node's NCCL settings, as NAME=VALUE. */
+struct setting {
+    char text[128];
 };
 
 /* How long one call may make no progress before it is a hang. */
@@ -173,5 +184,6 @@ bool rank_summary_accept(struct rank_summary *summary);
 bool finding_accept(struct finding *finding);
 bool order_accept(const struct order *order);
 bool news_accept(struct news *news);
+bool setting_accept(struct setting *setting);
 bool hosts_accept(struct hosts *hosts);
 bool conclusion_accept(struct conclusion *conclusion);

@@ -1,8 +1,10 @@
 #include "common/protocol.h"
 
-#include "common/signatures.h"
+#include "common/util.h"
 
 #include <math.h>
+#include <nvml.h>
+#include <string.h>
 
 struct record record_of(enum reason reason, bool advisory, const char *format, ...)
 {
@@ -30,9 +32,41 @@ void record_warn(struct record *record, enum reason reason, const char *format, 
     TEXT_SET_FROM(record->detail, format);
 }
 
+void record_quote(struct record *record, const char *separator, const char *words)
+{
+    TEXT_ADD(record->detail, "%s", words[0] != '\0' ? separator : "");
+    record->quoted_at = (uint32_t)strlen(record->detail);
+    TEXT_ADD(record->detail, "%s", words);
+}
+
+bool conditions_lock_clocks(const struct conditions *conditions)
+{
+    return (conditions->clock_events & nvmlClocksThrottleReasonApplicationsClocksSetting) != 0;
+}
+
+void conditions_merge(struct conditions *worst, const struct conditions *other)
+{
+    const struct conditions kept = *worst;
+    if (other->most_clock_mhz > 0 && (!conditions_lock_clocks(&kept) ||
+                                      (conditions_lock_clocks(other) && other->clock_mhz < kept.clock_mhz)))
+        *worst = *other;
+    worst->neighbour = kept.neighbour | other->neighbour;
+    worst->power_limit_w = kept.power_limit_w > 0 && other->power_limit_w > 0
+                               ? MIN(kept.power_limit_w, other->power_limit_w)
+                               : MAX(kept.power_limit_w, other->power_limit_w);
+}
+
+void xids_add(struct xids *xids, uint64_t number)
+{
+    uint16_t *place = xids->numbers;
+    while (place < xids->numbers + COUNT_OF(xids->numbers) - 1 && *place != 0 && *place != number)
+        place++;
+    *place = number > 0 ? (uint16_t)MIN(number, UINT16_MAX) : *place;
+}
+
 void record_explain(struct record *record, const struct record *cause)
 {
-    struct record explained = {cause->reason, .code = record->code, .cause = cause->cause};
+    struct record explained = {cause->reason, .code = record->code};
     TEXT_SET(explained.call, "%s", record->call);
     TEXT_SET(explained.detail, "%s%s%s", cause->detail, record_failed(record) ? "; " : "",
              record_failed(record) ? record->detail : "");
@@ -72,7 +106,7 @@ bool record_accept(struct record *record)
     TERMINATE(record->transport);
     TERMINATE(record->call);
     TERMINATE(record->detail);
-    if (record->reason >= REASON_COUNT || record->cause >= signature_count ||
+    if (record->reason >= REASON_COUNT || record->quoted_at >= DETAIL_BYTES ||
         record->measure_count > RECORD_METRICS)
         return false;
     for (uint32_t i = 0; i < record->measure_count; i++) {
@@ -106,8 +140,6 @@ bool survey_accept(struct survey *survey)
 {
     TERMINATE(survey->driver);
     TERMINATE(survey->unseen);
-    TERMINATE(survey->rdma_down);
-    TERMINATE(survey->rdma_lacking);
     TERMINATE(survey->denied);
     TERMINATE(survey->nvml_trouble);
     TERMINATE(survey->lost);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/battery.h"
+#include "common/facts.h"
 #include "common/text.h"
 
 #include <stdbool.h>
@@ -19,7 +20,12 @@ enum {
     NAME_BYTES = 256,   /* a DNS name */
     TRANSPORT_BYTES = 48,
     TEXT_BYTES = 1024,
+    RDMA_NAME_BYTES = 64,
+    RDMA_INTERFACE_BYTES = 16,
 };
+
+/* A signature names this call, which can hang on a home folder. */
+#define CALL_READ_SETTINGS "reading NCCL's files"
 
 /* A worker is started as `WORKER_NAME WORKER_FLAG`, with its log on 1 and 2 and these beside them. */
 #define WORKER_NAME "selftest-worker"
@@ -68,21 +74,17 @@ struct gpu_info {
 struct survey {
     char driver[32];
     char unseen[160];       /* PCI addresses of NVIDIA GPUs on the bus that CUDA does not show */
-    char rdma_down[160];    /* the RDMA ports that are not active */
-    char rdma_lacking[256]; /* which of those NCCL_IB_HCA chooses, and which are active in their place */
     char denied[160];       /* a GPU's device file that may not be opened, and why */
     char nvml_trouble[160]; /* why NVML cannot be used, or "" */
     char lost[160];         /* the lost GPUs among those that CUDA does not show, and the evidence */
     char settings[2048];    /* NAME=VALUE lines that NCCL's files add to the environment */
-    uint32_t facts;
+    uint64_t facts;
     uint32_t lost_to_nvml; /* how many of them NVML counts, which makes them ours */
-    uint32_t rdma_active;
-    uint32_t rdma_chosen; /* by NCCL_IB_HCA, even if down or gone; 0 without it and --expect-rdma */
-    uint32_t rdma_in_use; /* the active ones of those */
-    uint32_t uvm_created; /* by our own cuInit */
-    uint32_t shm_mib;     /* the size of /dev/shm, or 0 if unknown */
-    uint32_t listed_gpus; /* in CUDA_VISIBLE_DEVICES, or 0 */
+    uint32_t uvm_created;  /* by our own cuInit */
+    uint32_t shm_mib;      /* the size of /dev/shm, or 0 if unknown */
+    uint32_t listed_gpus;  /* in CUDA_VISIBLE_DEVICES, or 0 */
     uint32_t gpu_count;
+    uint32_t unused;
     struct gpu_info gpus[RANK_LIMIT];
 };
 
@@ -90,7 +92,7 @@ enum effort { EFFORT_LEAST, EFFORT_NORMAL, EFFORT_LONG, EFFORT_COUNT };
 enum drill { DRILL_NONE, DRILL_WRONG, DRILL_SLOW, DRILL_HANG, DRILL_CRASH, DRILL_COUNT };
 
 enum step_flag {
-    STEP_SURVEY = 1 << 0,     /* list the GPUs; the step has none of its own */
+    STEP_SURVEY = 1 << 0,     /* list the GPUs or the RDMA ports; the step has no GPU */
     STEP_SHARED = 1 << 1,     /* keep to a small footprint, and do not judge occupancy */
     STEP_REHEARSAL = 1 << 2,  /* pose as a host of its own, so that NCCL accepts ranks on one GPU */
     STEP_RESOLVE = 1 << 3,    /* look up `address`, and answer with numeric ones in the record's detail */
@@ -130,6 +132,14 @@ static inline uint32_t group_partner(uint32_t rank, uint32_t size)
     return rank < half ? rank + half : rank < 2 * half ? rank - half : 0;
 }
 
+/* What the node's RDMA ports offer to NCCL. */
+struct rdma_offer {
+    uint32_t active_ports;
+    int32_t least_mtu;                    /* among the RoCE interfaces of the fastest ports in use, or 0 */
+    char interface[RDMA_INTERFACE_BYTES]; /* which has that MTU */
+    char first_port[RDMA_NAME_BYTES];     /* of the fastest, so not one for management; or "" */
+};
+
 struct step {
     uint64_t seed;
     uint32_t check;
@@ -142,6 +152,7 @@ struct step {
     uint64_t chosen; /* the run's checks, a bit each, so that a step can prepare for a later one */
     struct group group;
     struct gpu_info gpu;
+    struct rdma_offer rdma;
     char address[NAME_BYTES]; /* this node's end of its link to the others, or "" */
     char libs[TEXT_BYTES];    /* the value of --libs */
     char command[TEXT_BYTES]; /* the first words after `--`, each followed by a newline */
@@ -163,21 +174,44 @@ enum record_flag {
     /* Seen inside a collective, where every rank sees the same: it proves nothing about this one. */
     RECORD_COLLECTIVE = 1 << 0,
     RECORD_BROKE_OFF = 1 << 1, /* a vendor call failed after the cause that the record keeps */
-    RECORD_ADVISORY = 1 << 2,  /* the step passed, and the reason is a warning */
+    RECORD_ADVISORY = 1 << 2,  /* the step passed, and noticed this on the way */
     RECORD_INTERIM = 1 << 3,   /* from a worker: the step goes on, and this is what it has found so far */
-    RECORD_FURTHER = 1 << 4,   /* from a worker: one more finding, ahead of the step's own record */
+    RECORD_SEE_LOG = 1 << 4,   /* the supervisor is to quote NCCL's warning from the worker's log */
 };
 
-/* One rank's answer to one step. All zeros means "not run". */
+/* What held the GPU back while a figure was taken. 0 is unknown. */
+struct conditions {
+    uint16_t neighbour;    /* another process was at work on the GPU */
+    uint16_t clock_events; /* NVML's bits */
+    uint16_t clock_mhz, most_clock_mhz;
+    uint16_t memory_mhz, most_memory_mhz;
+    uint16_t power_limit_w, default_power_limit_w;
+};
+
+/* Keeps in *worst whatever holds the GPU back more. */
+void conditions_merge(struct conditions *worst, const struct conditions *other);
+
+bool conditions_lock_clocks(const struct conditions *conditions);
+
+/* The different Xids that NVML has reported, followed by zeros. */
+struct xids {
+    uint16_t numbers[8];
+};
+
+void xids_add(struct xids *xids, uint64_t number);
+
+/* What one rank saw in one step. It is never changed once it is in a ledger. All zeros means "not run". */
 struct record {
-    uint32_t reason;
+    uint32_t reason; /* the plainest name for what was seen; the judge may find another behind it */
     uint32_t flags;
+    uint64_t facts;
     int32_t code; /* the vendor's, if `call` returned one */
     uint32_t elapsed_ms;
-    uint32_t facts;
-    uint32_t cause; /* a signature. In a step that has passed, what would explain a low figure. */
+    uint32_t quoted_at; /* where the words of a vendor or the kernel begin in the detail, or 0 */
     uint32_t measure_count;
     struct measure measures[RECORD_METRICS];
+    struct conditions conditions;
+    struct xids xids;
     char transport[TRANSPORT_BYTES]; /* what NCCL used, such as "P2P NET/IB" */
     char call[CALL_BYTES];
     char detail[DETAIL_BYTES];
@@ -192,7 +226,10 @@ PRINTF_LIKE(3, 4) bool record_fail(struct record *record, enum reason reason, co
 /* Adds a warning to a record that holds nothing yet. A failure replaces it. */
 PRINTF_LIKE(3, 4) void record_warn(struct record *record, enum reason reason, const char *format, ...);
 
-/* Gives the record the reason of `cause`, and keeps what it had seen as the rest of the detail. */
+/* Ends the detail with a separator and the words of a vendor or the kernel, if there are any. */
+void record_quote(struct record *record, const char *separator, const char *words);
+
+/* For a worker that sees more behind a failure: takes the reason of `cause`, and keeps both details. */
 void record_explain(struct record *record, const struct record *cause);
 
 bool record_failed(const struct record *record);

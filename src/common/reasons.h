@@ -154,8 +154,9 @@ enum reason_trait {
     X(POWER_LIMITED, "power_limited", SLOW, 0, \
       "restore the limit with nvidia-smi -pl, or tolerate it if intended") \
     X(CLOCKS_LIMITED, "clocks_limited", SLOW, 0, \
-      "reset the clocks with nvidia-smi -rgc and -rac, or tolerate them if intended") \
-    X(NCCL_LIMITED, "nccl_limited", SLOW, 0, "test again without the NCCL setting that the detail names") \
+      "reset the clocks with nvidia-smi -rgc -rmc and -rac, or tolerate them if intended") \
+    X(NCCL_LIMITED, "nccl_limited", SLOW, 0, \
+      "test again without that setting, in the environment or in nccl.conf") \
     X(PCIE_DEGRADED, "pcie_degraded", SLOW, EXPLAINS(IS_COPY_LAG), \
       "reseat the card and its riser; check the slot's BIOS settings") \
     X(RDMA_DEGRADED, "rdma_degraded", SLOW, 0, \

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <string.h>
 #include <time.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -10,6 +11,13 @@
     for (const __typeof__(*(array)) *item = (array); (item) != NULL && (item) < (array) + (count); (item)++)
 #define FOR_EACH_IN(type, item, buffer) \
     FOR_EACH (item, (const type *)(buffer)->data, (buffer)->size / sizeof(type))
+/* The same walk over a buffer, for items that are to be changed. */
+#define FOR_ITEMS(type, item, buffer) \
+    for (type *item = (type *)(buffer)->data; \
+         (item) != NULL && (char *)((item) + 1) <= (buffer)->data + (buffer)->size; (item)++)
+/* Walks a buffer of terminated strings, which may be NULL. */
+#define FOR_EACH_TEXT(text, texts) \
+    for (const char *text = NULL; ((text) = buffer_next_text(texts, text)) != NULL;)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))

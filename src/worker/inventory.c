@@ -58,7 +58,7 @@ static bool is_shown(const struct survey *survey, uint32_t index)
     return false;
 }
 
-/* Of a GPU that NVML counts and CUDA does not show. Notes it as lost if NVML cannot open it either. */
+/* Opens a GPU that NVML counts and CUDA does not show. Notes it as lost if NVML cannot open it either. */
 static bool open_unshown(struct task *task, struct survey *survey, uint32_t index, nvmlDevice_t *device)
 {
     nvml.alarm = NVML_SUCCESS;
@@ -104,8 +104,7 @@ void inventory_describe(struct task *task, struct survey *survey)
 
 void inventory_explain(struct task *task, struct survey *survey)
 {
-    struct record cause = {0};
-    struct task asking = task_aside(task, &cause);
+    struct task asking = task_aside(task, &(struct record){0});
     for (uint32_t index = 0, count = nvml_load(&asking) ? count_gpus(&asking) : 0; index < count; index++) {
         nvmlDevice_t device;
         unsigned rows[2];
@@ -113,10 +112,12 @@ void inventory_explain(struct task *task, struct survey *survey)
         unsigned failed;
         if (!open_unshown(&asking, survey, index, &device))
             continue;
-        if (NVML(&asking, DeviceGetRemappedRows, device, &rows[0], &rows[1], &pending, &failed) &&
-            (pending || failed))
-            record_fail(&cause, failed ? REASON_REMAP_FAILED : REASON_RESET_NEEDED, "gpu %u: a row remap %s",
-                        index, failed ? "has failed" : "is pending");
+        if (!NVML(&asking, DeviceGetRemappedRows, device, &rows[0], &rows[1], &pending, &failed) ||
+            !(pending || failed))
+            continue;
+        task->record->facts |= failed ? FACT_REMAP_FAILED : FACT_REMAP_PENDING;
+        TEXT_ADD(task->record->detail, "; gpu %u: a row remap %s", index,
+                 failed ? "has failed" : "is pending");
     }
     struct {
         uint32_t environment;
@@ -125,6 +126,4 @@ void inventory_explain(struct task *task, struct survey *survey)
     } confidential = {0};
     if (NVML(&asking, SystemGetConfComputeState, &confidential) && confidential.enabled)
         survey->facts |= FACT_CONFIDENTIAL;
-    if (record_failed(&cause) && task->record->reason == REASON_DRIVER_ERROR)
-        record_explain(task->record, &cause);
 }

@@ -69,7 +69,7 @@ static void answer(const struct step *step, struct link *link)
     driver_await(&task);
     log_mark();
     settings_load(&task);
-    if (step->flags & STEP_SURVEY) {
+    if ((step->flags & STEP_SURVEY) && step->check == CHECK_DRIVER) {
         struct survey survey = {0};
         survey_take(&task, &survey);
         link_send(link, FRAME_SURVEY, &survey);

@@ -2,7 +2,6 @@
 
 #include "common/host_text.h"
 #include "common/util.h"
-#include "worker/host/rdma_ports.h"
 #include "worker/host/settings.h"
 #include "worker/vendor/driver.h"
 
@@ -24,7 +23,7 @@ static void list_unseen(const struct host_facts *facts, struct survey *survey)
     }
 }
 
-/* For when CUDA cannot tell. */
+/* Reads the model from /proc, since CUDA may have failed to start. */
 static bool is_blackwell(const char *pci)
 {
     char text[256];
@@ -36,9 +35,7 @@ static bool is_blackwell(const char *pci)
 static void add_host_facts(const struct host_facts *facts, struct survey *survey)
 {
     TEXT_SET(survey->driver, "%s", facts->module_version);
-    TEXT_SET(survey->rdma_down, "%s", facts->rdma_down);
     TEXT_SET(survey->denied, "%s", facts->gpu_denied);
-    survey->rdma_active = facts->rdma_active;
     survey->shm_mib = facts->shm_mib;
     survey->facts |= facts->facts;
     list_unseen(facts, survey);
@@ -86,7 +83,6 @@ void survey_take(struct task *task, struct survey *survey)
         host_describe_gpu(&survey->gpus[i]);
     }
     add_host_facts(host_facts(), survey);
-    rdma_survey(task, survey);
     inventory_describe(task, survey);
     if (task->stopped)
         survey->gpu_count = 0;

@@ -39,7 +39,7 @@ static const char *judge_shared_cause(const struct scope *scope)
     blame_scope(scope, &charges);
     FOR_EACH_IN (struct charge, charge, &charges) {
         told[charge->unit + 1] = true;
-        if (charge->record.reason != world.shared->reason)
+        if (charge->finding.reason != world.shared->reason)
             trouble = "a shared cause is given another name";
     }
     for (uint32_t unit = 0; unit < scope->unit_count; unit++)
@@ -60,9 +60,9 @@ static const char *judge_charges(const struct scope *scope, bool verbose)
     FOR_EACH_IN (struct charge, charge, &charges) {
         if (verbose)
             printf("  unit %d, rank %d: %s: %s\n", charge->unit, charge->rank,
-                   reasons[charge->record.reason].name, charge->record.detail);
-        if (charge->unit == NO_UNIT || charge->record.reason == REASON_UNATTRIBUTED ||
-            charge->rank == ANY_RANK || !record_failed(&charge->record))
+                   reasons[charge->finding.reason].name, charge->finding.detail);
+        if (charge->unit == NO_UNIT || charge->finding.reason == REASON_UNATTRIBUTED ||
+            charge->rank == ANY_RANK || charge->finding.advisory)
             continue;
         convictions++;
         if (!is_at_fault(scope->units[charge->unit].first_rank, charge->rank))

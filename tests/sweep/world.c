@@ -2,7 +2,7 @@
 
 #include "common/util.h"
 #include "kernels/kernels.h"
-#include "supervisor/state/node.h"
+#include "supervisor/judge/diagnosis.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,7 +57,7 @@ void world_draw(struct world *world, uint64_t seed)
     for (uint32_t i = 0; i < count; i++)
         world->scope.units[i] =
             (struct unit){(int32_t)i * (across ? RANK_LIMIT : 1),
-                          (UINT64_C(1) << (gpus + mixed * draw(world, 2))) - 1, &gpu, true, ""};
+                          (UINT64_C(1) << (gpus + mixed * draw(world, 2))) - 1, &gpu, .judged = true};
     const uint32_t kind = draw(world, 16);
     if (kind == 0) {
         world->shared = &shared_causes[draw(world, COUNT_OF(shared_causes))];
@@ -121,10 +121,9 @@ static struct record answer(struct world *world, const struct scope *scope,
     struct record record = {.reason = REASON_OK};
     double speed = 1 - 0.001 * draw(world, 30);
     if (world->shared != NULL && assignment->check >= world->shared_onset) {
-        static const struct node node;
-        record = record_of(REASON_NCCL_ERROR, false, "%s", world->shared->warning);
+        record = record_of(REASON_NCCL_ERROR, false, "ncclAllReduce returned 3");
         record.flags = RECORD_COLLECTIVE;
-        node_explain(&node, (enum check)assignment->check, 0, &record);
+        record_quote(&record, ": ", world->shared->warning);
     }
     for (uint32_t i = 0; i < world->fault_count; i++) {
         const struct fault *fault = &world->faults[i];
@@ -179,8 +178,9 @@ void world_answer(struct world *world, struct scope *scope, struct trial *trial)
         struct entry *entry = &scope->ledger.entries[trial->first + i];
         entry->record = answer(world, scope, &entry->assignment, struck);
         entry->state = ENTRY_ANSWERED;
+        entry->diagnosis = diagnose(entry);
     }
-    ledger_close_trial(&scope->ledger, trial);
+    trial_close(&scope->ledger, trial);
 }
 
 void world_print(const struct world *world)

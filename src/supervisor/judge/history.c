@@ -1,7 +1,8 @@
 /* The kernel log's part in the verdict. History warns, the present fails, and both explain a breakdown. */
-#include "common/signatures.h"
 #include "common/util.h"
+#include "supervisor/judge/diagnosis.h"
 #include "supervisor/judge/findings.h"
+#include "supervisor/judge/signatures.h"
 
 #include <string.h>
 
@@ -13,6 +14,37 @@ enum {
 static bool has_trait(const struct log_event *event, uint32_t traits)
 {
     return (signatures[event->cause].traits & traits) != 0;
+}
+
+/* Any device may log PCIe errors, so those give way when the table is full. */
+static struct log_event *place_for(struct history *history, uint32_t cause, const char *pci)
+{
+    struct log_event *spare = NULL;
+    for (struct log_event *event = history->events; event < history->events + history->count; event++) {
+        if (event->cause == cause && strcmp(event->pci, pci) == 0)
+            return event;
+        spare = signatures[event->cause].reason == REASON_PCIE_DEGRADED ? event : spare;
+    }
+    spare = history->count < EVENT_LIMIT ? &history->events[history->count++] : spare;
+    if (spare != NULL)
+        *spare = (struct log_event){.cause = cause};
+    return spare;
+}
+
+void history_keep(void *history, const struct log_line *line, bool recent)
+{
+    const uint32_t cause = signature_find(
+        &(struct sighting){.check = CHECK_NONE, .call = line->source, .code = line->xid, .text = line->text});
+    struct log_event *event =
+        signatures[cause].seen.call != NULL ? place_for(history, cause, line->pci) : NULL;
+    if (event == NULL)
+        return;
+    event->count += !recent;
+    event->recent |= recent;
+    event->xid = line->xid;
+    event->record = line->record;
+    TEXT_SET(event->pci, "%s", line->pci);
+    TEXT_SET(event->words, "%s", line->xid == 0 ? line->text : "");
 }
 
 static bool is_about(const struct log_event *event, const char *pci)
@@ -122,35 +154,39 @@ void history_add_findings(const struct node *node, struct buffer *findings)
         const int32_t rank = rank_of(node, event);
         /* On a shared GPU, it may be another program's doing. */
         if (!is_noteworthy(node, event) || (check == CHECK_BURN && !event->recent) ||
-            (rank != NO_RANK && node_is_shared(node, (uint32_t)rank)))
+            (rank != NO_RANK && gpu_is_shared(node, (uint32_t)rank)))
             continue;
         const bool fails = event->recent && !has_trait(event, ONLY_WARNS) &&
                            (rank != NO_RANK || !has_trait(event, OF_A_DEVICE));
         /* A GPU that is here now is not lost. */
-        struct record record = {signature->reason == REASON_GPU_LOST && !fails ? REASON_XID
-                                                                               : signature->reason,
-                                fails ? 0 : RECORD_ADVISORY, .cause = event->cause};
-        describe(event, rank == NO_RANK, record.detail, sizeof record.detail);
-        findings_add(node, findings, check, rank, record);
+        struct finding finding =
+            finding_of(signature->reason == REASON_GPU_LOST && !fails ? REASON_XID : signature->reason,
+                       fails ? LEVEL_FAIL : LEVEL_WARN, "%s", "");
+        signature_advise(&finding, event->cause);
+        describe(event, rank == NO_RANK, finding.detail, sizeof finding.detail);
+        findings_add(node, findings, check, rank, finding);
     }
 }
 
-void history_list_lost(const struct node *node, char *out, size_t size, uint32_t *cause)
+void history_list_lost(const struct node *node, struct finding *lost)
 {
     FOR_EACH (event, &node->history.events[0], node->history.count) {
         if (!tells_of_a_loss(node, event))
             continue;
-        text_append(out, size, "%sthe kernel log says that %.12s", out[0] != '\0' ? "; " : "",
-                    strstr(node->survey.unseen, event->pci));
+        TEXT_ADD(lost->detail, "%sthe kernel log says that %.12s", lost->detail[0] != '\0' ? "; " : "",
+                 strstr(node->survey.unseen, event->pci));
         if (event->xid == XID_FALLEN_OFF)
-            text_append(out, size, " has fallen off the bus");
+            TEXT_ADD(lost->detail, " has fallen off the bus");
         else if (event->xid != 0)
-            text_append(out, size, " did not start: Xid %d", event->xid);
+            TEXT_ADD(lost->detail, " did not start: Xid %d", event->xid);
         else
-            text_append(out, size, " did not start: %s",
-                        has_trait(event, OF_MODULE) ? signatures[event->cause].meaning : event->words);
-        *cause = *cause != 0 && has_trait(event, OF_MODULE) ? *cause : event->cause;
+            TEXT_ADD(lost->detail, " did not start: %s",
+                     has_trait(event, OF_MODULE) ? signatures[event->cause].meaning : event->words);
+        if (lost->cause == 0 || !has_trait(event, OF_MODULE))
+            signature_advise(lost, event->cause);
     }
+    if ((signatures[lost->cause].traits & OF_MODULE) && node->survey.lost_to_nvml == 0)
+        lost->reason = REASON_DRIVER_MISMATCH;
 }
 
 /* Before the GPUs are listed, any of them may be the one. */
@@ -175,7 +211,7 @@ static bool may_explain(const struct node *node, const struct log_event *event, 
         return is_about(event, finding->pci);
     if (in_a_group)
         return rank_of(node, event) != NO_RANK;
-    /* One that has fallen off the bus may be gone from sysfs too. */
+    /* A GPU that has fallen off the bus may be gone from sysfs too. */
     return is_unseen(node, event) ||
            (finding->reason == REASON_GPU_MISSING && signature->reason == REASON_GPU_LOST &&
             !is_shown(node, event)) ||
@@ -185,8 +221,8 @@ static bool may_explain(const struct node *node, const struct log_event *event, 
 static bool wants_a_cause(const struct finding *finding)
 {
     const uint32_t reason = finding->reason;
-    const bool guessed = signatures[finding->cause].traits & GUESS;
-    return !finding->foreign && !finding->advisory && (finding->cause == 0 || guessed) &&
+    const bool guessed = finding->certainty == CAUSE_GUESSED;
+    return !finding->foreign && !finding->advisory && finding->certainty != CAUSE_KNOWN &&
            (reason_is(reason, IS_BREAKDOWN | IS_ABSENCE) || reason == REASON_WORKER_STUCK ||
             reason == REASON_WRONG_RESULT || reason == REASON_NVLINK_DOWN ||
             reason == REASON_FABRIC_NOT_READY || (reason == REASON_GPU_OCCUPIED && guessed));
@@ -205,15 +241,18 @@ void history_explain(const struct node *node, struct finding *finding)
     describe(latest, finding->gpu == NO_GPU, evidence, sizeof evidence);
     finding->detail[sizeof finding->detail - 1 - strlen(evidence)] = '\0';
     TEXT_ADD(finding->detail, "%s", evidence);
-    finding->cause = latest->cause;
+    signature_advise(finding, latest->cause);
 }
 
-void history_add_readings(const struct history *history, const char *pci, struct readings *readings)
+void history_add_readings(const struct node *node, uint32_t rank, struct readings *readings)
 {
+    const bool known = node->history.state == LOG_READ;
+    const uint32_t new_xid = diagnosis_of_xids(&node->xids[rank], &(struct finding){0});
     int64_t *values = readings->values;
-    values[READING_LOGGED_XIDS] = values[READING_CONTAINED_XIDS] = history->known ? 0 : UNKNOWN;
-    FOR_EACH (event, &history->events[0], history->known ? history->count : 0) {
-        if (!is_about(event, pci) || event->xid == 0)
+    values[READING_NEW_XID] = new_xid != 0 ? (int64_t)new_xid : UNKNOWN;
+    values[READING_LOGGED_XIDS] = values[READING_CONTAINED_XIDS] = known ? 0 : UNKNOWN;
+    FOR_EACH (event, &node->history.events[0], known ? node->history.count : 0) {
+        if (!is_about(event, node_gpu(node, rank)->pci) || event->xid == 0)
             continue;
         values[event->xid == XID_CONTAINED ? READING_CONTAINED_XIDS : READING_LOGGED_XIDS] += event->count;
         if (event->xid != XID_CONTAINED && event->record > values[READING_LAST_XID_RECORD]) {

@@ -14,7 +14,7 @@ static bool find_fault(struct isolation *isolation)
 {
     const struct ledger *ledger = &isolation->scope->ledger;
     for (uint32_t i = 0; i < ledger->trial_count; i++) {
-        const struct outcome outcome = ledger_outcome(ledger, &ledger->trials[i]);
+        const struct outcome outcome = trial_outcome(ledger, &ledger->trials[i]);
         if (outcome.kind == OUTCOME_GROUP_FAILED && ledger->trials[i].purpose != PURPOSE_RAIL) {
             isolation->check = ledger->trials[i].check;
             return true;
@@ -44,7 +44,7 @@ static bool find_slow_rail(struct isolation *isolation)
     FOR_EACH (entry, ledger->entries + trial->first, trial->count) {
         double rate;
         if (record_value(&entry->record, METRIC_RAIL_RATE, &rate) &&
-            speed_level(slowest / rate) != LAG_NONE &&
+            peers_level(slowest / rate) != LEVEL_NONE &&
             isolation->scope->units[scope_unit_of(isolation->scope, entry->assignment.rank)].judged)
             return ask_about_speed(isolation, METRIC_RAIL_RATE);
     }
@@ -57,7 +57,7 @@ static bool find_lag(struct isolation *isolation, bool tolerated)
         const enum check check = metrics[metric].check;
         if (metrics[metric].kind == KIND_SPEED &&
             isolation->scope->options->tolerated[checks[check].slow] == tolerated &&
-            scope_lag(isolation->scope, check).level != LAG_NONE)
+            group_lag(isolation->scope, check).level != LEVEL_NONE)
             return ask_about_speed(isolation, metric);
     }
     return false;
@@ -108,7 +108,7 @@ static void choose_units(struct isolation *isolation)
         isolation->results[i] =
             (struct unit_result){takes_in(isolation, i), .found_slow = isolation->results[i].found_slow};
     FOR_EACH_SUSPECT_ENTRY (entry, &scope->ledger) {
-        if (ledger_is_own_failure(entry))
+        if (diagnose(entry).own)
             isolation->results[scope_unit_of(scope, entry->assignment.rank)].counts = false;
     }
     for (uint32_t i = 0; i < scope->unit_count; i++)
@@ -158,7 +158,7 @@ static void collect_pairs(struct isolation *isolation)
             continue;
         isolation->rounds += trial->round != round;
         round = trial->round;
-        const struct outcome outcome = ledger_outcome(ledger, trial);
+        const struct outcome outcome = trial_outcome(ledger, trial);
         struct pair pair = pair_of(trial->units[0], trial->units[1]);
         pair.passes = outcome.kind == OUTCOME_PASSED;
         pair.failures = outcome.kind == OUTCOME_GROUP_FAILED;
@@ -184,10 +184,10 @@ static void fail_slow_pairs(struct isolation *isolation)
         if (isolation->results[i].rate > 0)
             isolation->rates[isolation->rate_count++] = isolation->results[i].rate;
     }
-    speed_sort(isolation->rates, isolation->rate_count);
+    sort_ascending(isolation->rates, isolation->rate_count);
     const double bar = isolation->rates[isolation->rate_count * 3 / 4];
     for (struct pair *pair = isolation->pairs; pair < isolation->pairs + isolation->pair_count; pair++) {
-        if (isolation->scope->units[pair->units[0]].judged && speed_level(pair->rate / bar) != LAG_NONE) {
+        if (isolation->scope->units[pair->units[0]].judged && peers_level(pair->rate / bar) != LEVEL_NONE) {
             pair->failures = pair->passes;
             pair->passes = 0;
         }
@@ -257,12 +257,13 @@ bool isolation_next(struct isolation *isolation)
         return release(isolation);
     for (int32_t unit = 0; unit < (int32_t)scope->unit_count && isolation->metric != METRIC_RAIL_RATE;
          unit++) {
-        const enum lag_level level = isolation_level(isolation, unit);
-        if (!isolation_is_guilty(isolation, unit) || level == LAG_NONE)
+        const enum level level = level_under(isolation_shares(isolation),
+                                             isolation_ratio(isolation, unit, isolation->results[unit].rate));
+        if (!isolation_is_guilty(isolation, unit) || level == LEVEL_NONE)
             continue;
         isolation->results[unit].found_slow = true;
         isolation->has_culprit |=
-            options_fail(scope->options, checks[isolation->check].slow, level == LAG_WARN);
+            options_fail(scope->options, checks[isolation->check].slow, level == LEVEL_WARN);
     }
     while (++isolation->kind < scope->unit_count) {
         if (is_first_of_its_kind(scope, isolation->kind))
@@ -306,12 +307,9 @@ double isolation_ratio(const struct isolation *isolation, int32_t unit, double r
     return rate / isolation->rates[middle + (isolation->results[unit].rate <= isolation->rates[middle])];
 }
 
-enum lag_level isolation_level(const struct isolation *isolation, int32_t unit)
+struct floor isolation_shares(const struct isolation *isolation)
 {
-    const double farthest = 0.7001;
-    const double ratio = isolation_ratio(isolation, unit, isolation->results[unit].rate);
-    return isolation->scope->across && ratio > farthest ? MIN(speed_level(ratio), LAG_WARN)
-                                                        : speed_level(ratio);
+    return (struct floor){peer_shares.value, isolation->scope->across ? 0.7001 : peer_shares.failing};
 }
 
 enum link_state isolation_link(const struct isolation *isolation, const struct pair *pair)
@@ -322,7 +320,7 @@ enum link_state isolation_link(const struct isolation *isolation, const struct p
         return LINK_FINE;
     /* Healthy fabrics have nearer and farther pairs, so a link that would only warn is let be. */
     if (isolation_is_about_speed(isolation) &&
-        speed_level(isolation_ratio(isolation, pair->units[0], pair->rate)) != LAG_FAIL)
+        peers_level(isolation_ratio(isolation, pair->units[0], pair->rate)) != LEVEL_FAIL)
         return LINK_FINE;
     return pair->passes > 0 ? LINK_FLAKY : pair->failures > 1 ? LINK_BAD : LINK_IN_DOUBT;
 }

@@ -5,7 +5,8 @@
  * A pair of good units that does badly twice has a bad link. */
 #pragma once
 
-#include "supervisor/state/scope.h"
+#include "supervisor/judge/diagnosis.h"
+#include "supervisor/judge/group.h"
 
 /* A culprit of one kind does not explain a failure of the other. */
 enum fault_kind { FAULT_WRONG_DATA, FAULT_BREAKDOWN, FAULT_KINDS };
@@ -59,8 +60,8 @@ struct isolation {
  * unexplained. */
 bool isolation_open(struct isolation *isolation, const struct scope *scope);
 
-/* Closes it and opens the next, if any. Speed takes one for each kind of unit; and if those find no culprit
- * while a rail lags, as many again for the rails. */
+/* Closes the isolation and opens the next, if any. Speed takes one for each kind of unit; and if those find
+ * no culprit while a rail lags, as many again for the rails. */
 bool isolation_next(struct isolation *isolation);
 
 #define FOR_EACH_ISOLATION(isolation, scope) \
@@ -70,7 +71,7 @@ bool isolation_is_about_speed(const struct isolation *isolation);
 const struct pair *isolation_pair(const struct isolation *isolation, int32_t unit_a, int32_t unit_b);
 bool isolation_is_guilty(const struct isolation *isolation, int32_t unit);
 
-/* Of the kind that it showed most often with good partners; or NULL. */
+/* A failure of the kind that the unit showed most often with good partners; or NULL. */
 const struct entry *isolation_evidence(const struct unit_result *result);
 
 /* The guilty unit whose GPU this trial tried by itself, or NO_UNIT if it is no such trial of this isolation.
@@ -80,8 +81,8 @@ int32_t isolation_rail_suspect(const struct isolation *isolation, const struct t
 /* A rate over the upper median of the units' rates, leaving out `unit`'s own. */
 double isolation_ratio(const struct isolation *isolation, int32_t unit, double rate);
 
-/* How far a unit lags. A node that is evenly up to 30% behind may only sit behind another switch. */
-enum lag_level isolation_level(const struct isolation *isolation, int32_t unit);
+/* How far a unit may lag. A node that is evenly up to 30% behind may only sit behind another switch. */
+struct floor isolation_shares(const struct isolation *isolation);
 
 enum link_state { LINK_FINE, LINK_IN_DOUBT, LINK_FLAKY, LINK_BAD };
 enum link_state isolation_link(const struct isolation *isolation, const struct pair *pair);

@@ -1,7 +1,5 @@
 #include "supervisor/os/kernel_log.h"
 
-#include "common/host_text.h"
-#include "common/signatures.h"
 #include "common/util.h"
 
 #include <errno.h>
@@ -16,9 +14,10 @@ enum {
     TURN_MS = 5,
 };
 
-/* The first reads it all, and counts. The second begins at the end, and only tells what is recent. */
+/* The first reader reads the whole log. The second begins at the end, and so tells which lines are recent. */
 static struct reader {
     int fd;
+    bool reached_end;
     uint32_t garbage;
     size_t kept;
     char text[2 * RECORD_BYTES];
@@ -33,45 +32,12 @@ void kernel_log_open(void)
     lseek(readers[1].fd, 0, SEEK_END);
 }
 
-/* Any device may log PCIe errors, so those give way when the table is full. */
-static struct log_event *place_for(struct history *history, uint32_t cause, const char *pci)
-{
-    struct log_event *spare = NULL;
-    for (struct log_event *event = history->events; event < history->events + history->count; event++) {
-        if (event->cause == cause && strcmp(event->pci, pci) == 0)
-            return event;
-        spare = signatures[event->cause].reason == REASON_PCIE_DEGRADED ? event : spare;
-    }
-    spare = history->count < EVENT_LIMIT ? &history->events[history->count++] : spare;
-    if (spare != NULL)
-        *spare = (struct log_event){.cause = cause};
-    return spare;
-}
-
-static void take_line(struct history *history, const struct log_line *line, bool recent)
-{
-    const char *setting;
-    const uint32_t cause = signature_find(
-        &(struct sighting){.check = CHECK_NONE, .call = line->source, .code = line->xid, .text = line->text},
-        &setting);
-    struct log_event *event =
-        signatures[cause].seen.call != NULL ? place_for(history, cause, line->pci) : NULL;
-    if (event == NULL)
-        return;
-    event->count += !recent;
-    event->recent |= recent;
-    event->xid = line->xid;
-    event->record = line->record;
-    TEXT_SET(event->pci, "%s", line->pci);
-    TEXT_SET(event->words, "%s", line->xid == 0 ? line->text : "");
-}
-
 /* The device gives a record at a time. Lines that go on with one begin with a space, and match nothing. */
-static bool read_some(struct history *history, struct reader *reader)
+static bool read_some(struct reader *reader, log_taker *take, void *context)
 {
     const ssize_t got = read(reader->fd, reader->text + reader->kept, sizeof reader->text - reader->kept);
     if (got <= 0) {
-        history->known |= reader == readers && (got == 0 || errno == EAGAIN);
+        reader->reached_end |= got == 0 || errno == EAGAIN;
         return got < 0 && errno == EPIPE; /* the oldest records have been overwritten */
     }
     char *start = reader->text;
@@ -80,7 +46,7 @@ static bool read_some(struct history *history, struct reader *reader)
         struct log_line line;
         *newline = '\0';
         if (host_parse_log(start, &line))
-            take_line(history, &line, reader != readers);
+            take(context, &line, reader != readers);
         reader->garbage = line.record >= 0 ? 0 : reader->garbage + 1;
     }
     reader->kept = (size_t)(end - start);
@@ -92,14 +58,14 @@ static bool read_some(struct history *history, struct reader *reader)
     return true;
 }
 
-bool kernel_log_read(struct history *history)
+enum log_state kernel_log_read(log_taker *take, void *context)
 {
     const int64_t until_ms = clock_ms() + TURN_MS;
     bool more = true;
     while (more && clock_ms() < until_ms) {
         more = false;
         for (struct reader *reader = readers; reader < readers + COUNT_OF(readers); reader++)
-            more |= reader->fd >= 0 && read_some(history, reader);
+            more |= reader->fd >= 0 && read_some(reader, take, context);
     }
-    return more;
+    return more ? LOG_BEHIND : readers->reached_end ? LOG_READ : LOG_UNREADABLE;
 }

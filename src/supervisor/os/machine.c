@@ -2,6 +2,8 @@
 
 #include "common/host_text.h"
 
+#include <dirent.h>
+#include <limits.h>
 #include <sys/utsname.h>
 
 static void read_firmware(char *out, size_t size, const char *name)
@@ -23,4 +25,18 @@ struct machine machine_read(void)
     read_firmware(machine.product, sizeof machine.product, "product_name");
     read_firmware(machine.serial, sizeof machine.serial, "product_serial");
     return machine;
+}
+
+bool machine_has_adapters(void)
+{
+    char path[PATH_MAX];
+    bool any = false;
+    TEXT_SET(path, "%s/sys/class/infiniband", host_root());
+    DIR *folder = opendir(path);
+    if (folder == NULL)
+        return false;
+    for (const struct dirent *entry; !any && (entry = readdir(folder)) != NULL;)
+        any = entry->d_name[0] != '.';
+    closedir(folder);
+    return any;
 }

@@ -32,7 +32,7 @@ pid_t process_fork(const int *fds, uint32_t count);
 void process_become_worker(void);
 
 /* The facts about those of our resource limits that are low. */
-uint32_t process_limits(void);
+uint64_t process_limits(void);
 
 /* Never waits. True once the child is gone, with its wait status. */
 bool process_reap(pid_t pid, int *status);

@@ -1,4 +1,3 @@
-#include "common/signatures.h"
 #include "common/util.h"
 #include "supervisor/judge/blame.h"
 #include "supervisor/plan/plan.h"
@@ -12,14 +11,15 @@ static uint32_t checks_to_give_up(const struct scope *scope, const struct buffer
 {
     uint32_t failed = 0;
     FOR_EACH_IN (struct charge, charge, charges) {
-        const struct record *record = &charge->record;
-        const struct trial *trial = ledger_find(&scope->ledger, charge->check, PURPOSE_FIRST, NO_RANK);
-        if (!scope_leaves_out(scope, record))
+        const struct finding *finding = &charge->finding;
+        const struct trial *trial =
+            ledger_find(&scope->ledger, (enum check)finding->check, PURPOSE_FIRST, NO_RANK);
+        if (!group_leaves_out(scope, finding))
             continue;
-        if (!scope->options->tolerated[record->reason] || reasons[record->reason].status != STATUS_SETUP ||
-            (signatures[record->cause].traits & GUESS))
+        if (!scope->options->tolerated[finding->reason] || reasons[finding->reason].status != STATUS_SETUP ||
+            finding->certainty == CAUSE_GUESSED)
             return 0;
-        failed |= trial != NULL && !trial->passed ? 1U << charge->check : 0;
+        failed |= trial != NULL && !trial->passed ? 1U << finding->check : 0;
     }
     return failed >> CHECK_NCCL & 1 ? 0 : failed;
 }
@@ -38,7 +38,7 @@ struct scope plan_the_rest(const struct scope *scope)
     if (!all_out)
         memcpy(rest.units, scope->units, scope->unit_count * sizeof *rest.units);
     FOR_EACH_IN (struct charge, charge, &storage) {
-        if (all_out || !scope_leaves_out(scope, &charge->record))
+        if (all_out || !group_leaves_out(scope, &charge->finding))
             continue;
         all_out = charge->unit == NO_UNIT;
         if (!all_out)

@@ -120,18 +120,15 @@ void console_burn(const struct run *run, int64_t done_ms)
     write_rows(run, &rows, is_terminal());
 }
 
-void console_burn_finding(const struct run *run, uint32_t rank, const struct record *note, bool fatal)
+void console_burn_finding(const struct run *run, uint32_t rank, struct finding finding, bool fatal)
 {
     char name[48];
     if (run->options.quiet)
         return;
     node_name_rank(&run->node, rank, name, sizeof name);
-    const struct finding finding =
-        finding_from(note, CHECK_BURN, node_gpu(&run->node, rank), name, run->options.seed);
-    /* The detail begins with the GPU's name, unless the finding is the whole node's. */
-    const char *detail = finding.detail + (finding.gpu != NO_GPU ? strlen(name) + strlen(": ") : 0);
     console_print(run, "%-8s %s%s: %s: %s", fatal ? "fail" : "warn", name, fatal ? " drops out" : "",
-                  reasons[finding.reason].name, detail);
+                  reasons[finding.reason].name, finding.detail);
+    finding = finding_placed(finding, CHECK_BURN, node_gpu(&run->node, rank), name, run->options.seed);
     if (!output.stalled)
         buffer_add(&output.told, &finding, sizeof finding);
 }

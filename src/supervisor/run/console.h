@@ -17,7 +17,7 @@ void console_checks(const struct run *run, enum check end);
 void console_burn(const struct run *run, int64_t done_ms);
 
 /* At once, since the line may be hours away. The verdict's rows do not repeat it. */
-void console_burn_finding(const struct run *run, uint32_t rank, const struct record *note, bool fatal);
+void console_burn_finding(const struct run *run, uint32_t rank, struct finding finding, bool fatal);
 
 /* Only with -v. */
 void console_step(const struct run *run, const struct entry *entry);

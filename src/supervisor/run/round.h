@@ -5,9 +5,10 @@
 
 /* What can be seen of a rank that has been given a step. */
 struct rank_status {
-    const struct record *record; /* once it has answered */
-    const uint8_t *group_id;     /* once the first rank of a group has sent it */
-    bool waits_in_vain;          /* in a collective, for longer than its stall limit */
+    const struct record *record;   /* once it has answered */
+    const uint8_t *group_id;       /* once the first rank of a group has sent it */
+    bool waits_in_vain;            /* in a collective, for longer than its stall limit */
+    const struct buffer *settings; /* NCCL's on its node */
 };
 
 /* The way to a ledger's ranks. Looking at an answer takes it, which frees the rank for its next step. */

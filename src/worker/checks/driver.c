@@ -17,6 +17,7 @@ static bool is_occupied(struct task *task, uint64_t held_bytes)
         return false;
     if (gpu->holder_pid != 0)
         TEXT_SET(holder, "others, chiefly process %u, hold", gpu->holder_pid);
+    task->record->facts |= FACT_MEMORY_HELD;
     record_fail(task->record, REASON_GPU_OCCUPIED, "%s %" PRIu64 " of %" PRIu64 " MiB", holder,
                 held_bytes / MIB, gpu->memory_bytes / MIB);
     return true;
@@ -81,6 +82,7 @@ void check_driver(struct task *task)
     open_if_free(task);
     if (task->record->reason == REASON_GPU_OCCUPIED)
         task->record->facts |=
-            (gpu->flags & GPU_COHERENT ? FACT_COHERENT : 0U) | (gpu->processes == 0 ? FACT_NO_HOLDER : 0U) |
+            (gpu->flags & GPU_COHERENT ? FACT_COHERENT : 0U) |
+            (gpu->flags & GPU_EXCLUSIVE ? FACT_EXCLUSIVE : 0U) | (gpu->processes == 0 ? FACT_NO_HOLDER : 0U) |
             (gpu->holder_pid != 0 && host_is_stuck(gpu->holder_pid) ? FACT_HOLDER_STUCK : 0U);
 }

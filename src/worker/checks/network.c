@@ -6,7 +6,6 @@
 #include "kernels/kernels.h"
 #include "worker/checks/checks.h"
 #include "worker/host/interface.h"
-#include "worker/host/rdma_ports.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -69,7 +68,8 @@ static bool start_listening(struct probe *probe)
     task_enter(probe->task, "getifaddrs");
     interface_nccl_address(step->address, own);
     probe->own = (struct card){task_seed(probe->task, step->group.serial), .mtu = interface_holding(own).mtu};
-    probe->own.roce_mtu = rdma_least_mtu(probe->task, probe->own.roce_interface);
+    probe->own.roce_mtu = step->rdma.least_mtu;
+    TEXT_SET(probe->own.roce_interface, "%s", step->rdma.interface);
     task_enter(probe->task, "listen");
     probe->listener = address_parse(own, 0, &address) ? address_open_socket(&address) : -1;
     if (probe->listener < 0 || bind(probe->listener, &address.any, address_size(&address)) != 0 ||

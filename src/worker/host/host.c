@@ -52,29 +52,6 @@ static void read_bus(struct host_facts *facts)
     closedir(devices);
 }
 
-static void read_rdma_ports(struct host_facts *facts)
-{
-    char pattern[PATH_MAX];
-    glob_t found = {0};
-    TEXT_SET(pattern, "%s/sys/class/infiniband/*/ports/*/state", host_root());
-    const size_t prefix = strlen(pattern) - strlen("*/ports/*/state");
-    for (size_t i = 0, count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0; i < count; i++) {
-        char state[32];
-        const char *device = found.gl_pathv[i] + prefix;
-        const char *port = strchr(device, '/') + strlen("/ports/");
-        text_read_file(found.gl_pathv[i], state, sizeof state);
-        /* The kernel names an EFA efa_N, and udev renames it rdmapNsN. */
-        if (text_starts_with(device, "efa") || text_starts_with(device, "rdmap"))
-            facts->facts |= FACT_EFA;
-        if (strstr(state, "ACTIVE") != NULL)
-            facts->rdma_active++;
-        else
-            TEXT_ADD(facts->rdma_down, "%s%.*s:%.*s", facts->rdma_down[0] != '\0' ? ", " : "",
-                     (int)strcspn(device, "/"), device, (int)strcspn(port, "/"), port);
-    }
-    globfree(&found);
-}
-
 bool host_has_device(const char *name)
 {
     char path[PATH_MAX];
@@ -145,10 +122,10 @@ static bool has_slicing_preload(void)
     return false;
 }
 
-static uint32_t read_kind(const struct host_facts *facts)
+static uint64_t read_kind(const struct host_facts *facts)
 {
     char text[1024];
-    uint32_t found = host_has_device("dxg") ? FACT_WSL : 0U;
+    uint64_t found = host_has_device("dxg") ? FACT_WSL : 0U;
     host_read_file(text, sizeof text, "/sys/module/nvidia_uvm/parameters/uvm_disable_hmm");
     found |= text[0] == 'N' ? FACT_HMM : 0U;
     return found | (facts->shm_mib > 0 && facts->shm_mib <= SMALL_SHM_MIB ? FACT_SMALL_SHM : 0U);
@@ -164,7 +141,6 @@ const struct host_facts *host_facts(void)
     read_bus(&facts);
     host_read_file(version, sizeof version, "/proc/driver/nvidia/version");
     host_parse_module_version(version, facts.module_version, sizeof facts.module_version);
-    read_rdma_ports(&facts);
     read_devices(&facts);
     read_shared_memory(&facts);
     facts.facts |= read_kind(&facts);

@@ -1,8 +1,8 @@
 /* Facts from /dev, /proc and /sys. They explain a failure; their absence fails nothing. */
 #pragma once
 
+#include "common/protocol.h"
 #include "common/readings.h"
-#include "common/signatures.h"
 
 struct host_facts {
     bool bus_readable;
@@ -12,10 +12,8 @@ struct host_facts {
         char driver[24]; /* the kernel driver bound to it, or "" */
     } gpus[RANK_LIMIT];
     char module_version[32]; /* of the nvidia kernel module, or "" */
-    uint32_t rdma_active;
-    char rdma_down[160]; /* the ports that are not */
-    uint32_t facts;      /* those of signatures.h */
-    bool partitioned;    /* a preload or WSL shares the GPUs out */
+    uint64_t facts;
+    bool partitioned; /* a preload or WSL shares the GPUs out */
     bool uvm_absent;
     bool shm_absent;
     uint32_t shm_mib;     /* 0 if unknown */
@@ -49,4 +47,4 @@ void host_read_errors(const char *pci, struct readings *readings);
 bool host_is_stuck(uint32_t pid);
 
 /* After a failure: the facts about what this process has run out of. */
-uint32_t host_find_shortages(void);
+uint64_t host_find_shortages(void);

@@ -165,7 +165,7 @@ void interface_judge_default(struct task *task)
                         entry->ifa_name, address, choice->names != NULL ? " under the setting " : "",
                         choice->names != NULL ? names : "", ours.name);
         /* It starts up over the first, and without RDMA also spreads its data over all the others. */
-        if (host_facts()->rdma_active > 0)
+        if (task->step->rdma.active_ports > 0)
             break;
     }
     freeifaddrs(list);

@@ -100,12 +100,12 @@ static void *do_nothing(void *unused)
     return unused;
 }
 
-uint32_t host_find_shortages(void)
+uint64_t host_find_shortages(void)
 {
     enum { SPARE_DESCRIPTORS = 8 }; /* a call that failed may have closed a few again */
     int spare[SPARE_DESCRIPTORS];
     pthread_t thread;
-    uint32_t facts = 0;
+    uint64_t facts = 0;
     for (uint32_t i = 0; i < SPARE_DESCRIPTORS; i++)
         facts |= (spare[i] = dup(STDOUT_FILENO)) < 0 ? FACT_NO_DESCRIPTORS : 0U;
     for (uint32_t i = 0; i < SPARE_DESCRIPTORS; i++)

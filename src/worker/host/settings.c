@@ -3,7 +3,6 @@
 #include "common/host_text.h"
 #include "common/util.h"
 #include "worker/host/interface.h"
-#include "worker/host/rdma_ports.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -64,7 +63,7 @@ const char *settings_load(struct task *task)
 {
     static bool loaded;
     const char *chosen = getenv("NCCL_CONF_FILE");
-    if (loaded || !task_enter(task, "reading NCCL's files"))
+    if (loaded || !task_enter(task, CALL_READ_SETTINGS))
         return from_files;
     loaded = true;
     if (chosen != NULL && chosen[0] != '\0')
@@ -87,17 +86,16 @@ const char *settings_load(struct task *task)
 /* Left to itself NCCL would send from each GPU's adapter to the next GPU's, and no switch need join those. */
 static void loop_through_one_port(struct task *task)
 {
-    char port[RDMA_NAME_BYTES];
+    const char *port = task->step->rdma.first_port;
     char only[1 + RDMA_NAME_BYTES];
     setenv("NCCL_P2P_DISABLE", "1", 1);
     setenv("NCCL_SHM_DISABLE", "1", 1);
     setenv("NCCL_NVLS_ENABLE", "0", 1);
     override("NCCL_NET_DISABLE_INTRA", "0");
     override("NCCL_GRAPH_FILE", "/dev/null");
-    if (!rdma_first_port(task, port))
-        return;
     TEXT_SET(only, "=%s", port);
-    setenv("NCCL_IB_HCA", only, 1);
+    if (port[0] != '\0')
+        setenv("NCCL_IB_HCA", only, 1);
 }
 
 /* Over sockets `alltoall` can pass the usual soft limit of 1024. NCCL lifts that itself, but only for rank 0.

@@ -1,6 +1,5 @@
 #include "worker/libraries/exercise.h"
 
-#include "common/signatures.h"
 #include "worker/host/interface.h"
 #include "worker/task/log.h"
 #include "worker/vendor/gpu.h"
@@ -27,9 +26,9 @@ static void check_result(struct task *task, const struct library *library, const
         return;
     bool mismatch = library->kind == LIBRARY_CUBLAS && result == CUBLAS_ARCH_MISMATCH;
     if (library->kind == LIBRARY_NCCL) {
-        signature_pick_warning(log_text(), cause, sizeof cause);
-        mismatch = strstr(cause, "driver version is insufficient") != NULL ||
-                   strstr(cause, "no kernel image") != NULL;
+        task->record->flags |= RECORD_SEE_LOG;
+        mismatch = strstr(log_text(), "driver version is insufficient") != NULL ||
+                   strstr(log_text(), "no kernel image") != NULL;
     } else if (library->kind == LIBRARY_CUDART) {
         const char *(*name_of)(int) = (const char *(*)(int))dlsym(library->handle, "cudaGetErrorString");
         TEXT_SET(cause, "%s", name_of != NULL ? name_of(result) : "");

@@ -62,7 +62,9 @@ void background_wait(struct background *job, struct task *task)
 bool background_finish(struct background *job, struct task *task)
 {
     background_wait(job, task);
-    if (job->task.stopped && task_enter(task, job->record.call))
-        task_stop(task, (enum reason)job->record.reason, job->record.code, "%s", job->record.detail);
-    return !task->stopped;
+    if (!job->task.stopped || !task_enter(task, job->record.call))
+        return !task->stopped;
+    task->record->facts |= job->record.facts;
+    task->record->flags |= job->record.flags & RECORD_SEE_LOG;
+    return task_stop(task, (enum reason)job->record.reason, job->record.code, "%s", job->record.detail);
 }

@@ -6,7 +6,6 @@
 #include "worker/vendor/gpu.h"
 #include "worker/vendor/sensors.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 /* The driver gives contexts that have work about 2 ms each, in turn, and none to an idle one. So a row of
@@ -14,25 +13,6 @@
 enum { DELAYS = 40 };
 static const double delay_seconds = 0.0005;
 static const double most_lost = 0.1; /* the gaps between launches come to 1% */
-
-/* A limit that is nearer the default costs less than what warns. */
-static const double lowered_share = 0.9;
-
-static void read_settings(struct task *task, nvmlDevice_t device)
-{
-    struct record *record = task->record;
-    unsigned long long causes = 0;
-    const int64_t limit = NVML_FIGURE(task, DeviceGetEnforcedPowerLimit, device);
-    const int64_t usual = NVML_FIGURE(task, DeviceGetPowerManagementDefaultLimit, device);
-    (void)NVML(task, DeviceGetCurrentClocksThrottleReasons, device, &causes);
-    record->facts |= causes & nvmlClocksThrottleReasonApplicationsClocksSetting ? FACT_CLOCKS_SET : 0U;
-    record->facts |= limit > 0 && (double)limit <= lowered_share * (double)usual ? FACT_POWER_LIMIT : 0U;
-    if (record->detail[0] == '\0' && (record->facts & FACT_CLOCKS_SET))
-        TEXT_SET(record->detail, "at %" PRId64 " MHz",
-                 NVML_FIGURE(task, DeviceGetClockInfo, device, NVML_CLOCK_SM));
-    else if (record->detail[0] == '\0' && (record->facts & FACT_POWER_LIMIT))
-        TEXT_SET(record->detail, "at %" PRId64 " of %" PRId64 " W", limit / 1000, usual / 1000);
-}
 
 /* Another selftest works in bursts, which may fall between two looks, and it is never idle for long. */
 static bool is_a_selftest(uint32_t pid)
@@ -54,14 +34,14 @@ void neighbours_look(struct task *task)
     for (uint32_t i = 0; i < DELAYS; i++)
         gpu_delay(task, delay_seconds);
     /* Not through the timer, which a drill would slow. The clocks' reasons show only under load. */
-    if (CU(task, EventRecord, gpu->stopped, gpu->stream) && device != NULL)
-        read_settings(task, device);
+    if (CU(task, EventRecord, gpu->stopped, gpu->stream))
+        sensors_sample_conditions(task);
     if (gpu_wait(task) && CU(task, EventElapsedTime, &elapsed_ms, gpu->started, gpu->stopped) &&
         elapsed_ms / 1e3 * (1 - most_lost) > DELAYS * delay_seconds)
-        task->record->facts |= FACT_NEIGHBOUR;
-    /* One that has come or gone since the survey is not idle either. */
+        task->record->conditions.neighbour = true;
+    /* A process that has come or gone since the survey is not idle either. */
     const int64_t processes = device != NULL ? nvml_processes(task, device, &holder) : UNKNOWN;
     if ((processes > 0 && processes_before != UINT32_MAX && processes != processes_before + 1) ||
         is_a_selftest(task->step->gpu.holder_pid))
-        task->record->facts |= FACT_NEIGHBOUR;
+        task->record->conditions.neighbour = true;
 }

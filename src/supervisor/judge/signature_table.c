@@ -1,26 +1,8 @@
 /* What is seen; then its reason, traits, meaning and remedy. The first row that fits counts.
  * docs/causes.md lists them for operators, with their sources. */
-#include "common/signatures.h"
 #include "common/util.h"
+#include "supervisor/judge/signatures.h"
 
-#define XID(...) \
-    { \
-        .call = "Xid", .code = __VA_ARGS__ \
-    }
-#define LINE(words) \
-    { \
-        .call = "kernel", .text = (words) \
-    }
-#define BROKE(...) \
-    { \
-        .symptoms = IS_BREAKDOWN, __VA_ARGS__ \
-    }
-#define SLOWED_BY(known, settings) \
-    { \
-        {.symptoms = IS_LINK_LAG, .facts = (known), .setting = (settings)}, REASON_NCCL_LIMITED, ONLY_WARNS, \
-            "likely a setting slows NCCL", \
-            "test again without that setting, in the environment or in nccl.conf" \
-    }
 #define SAME REASON_NOT_RUN
 
 static const char reset[] = "drain the node, then reset the GPU or reboot; replace the GPU if this recurs";
@@ -30,9 +12,15 @@ static const char more_threads[] = "raise the limit on processes (ulimit -u, or 
 static const char check_acs[] = "switch PCIe ACS off on the switches above the GPUs, and boot with iommu=pt";
 static const char check_peermem[] = "reload nvidia-peermem, and boot with iommu=pt";
 static const char open_efa[] = "allow all traffic within the nodes' security group, inbound and outbound";
+static const char look_outside[] =
+    "look for the holder from the host, outside this container; or pass --shared";
 static const char mend_setting[] = "correct or remove that setting, in the environment or in nccl.conf";
 
 /* clang-format off */
+#define XID(...) {.call = "Xid", .code = __VA_ARGS__}
+#define LINE(words) {.call = "kernel", .text = (words)}
+#define BROKE(...) {.symptoms = IS_BREAKDOWN, __VA_ARGS__}
+
 const struct signature signatures[] = {
     {{0}, SAME, 0, NULL, NULL},
 
@@ -78,7 +66,7 @@ const struct signature signatures[] = {
      "a storm of PCIe errors", NULL},
 
     /* Our own trouble */
-    {BROKE(.text = "CPU time limit"), REASON_INTERNAL_ERROR, CERTAIN, NULL, "raise the limit on CPU time (ulimit -t)"},
+    {BROKE(.facts = FACT_CPU_TIME_SIGNAL), REASON_INTERNAL_ERROR, CERTAIN, NULL, "raise the limit on CPU time (ulimit -t)"},
     {BROKE(.facts = FACT_NO_DESCRIPTORS), REASON_RESOURCE_LIMIT, CERTAIN, "the worker ran out of open files", more_descriptors},
     {{REASON_GPU_OUT_OF_MEMORY, .facts = FACT_NO_DESCRIPTORS}, REASON_RESOURCE_LIMIT, CERTAIN, "the worker ran out of open files", more_descriptors},
     {BROKE(.text = "Too many open files"), REASON_RESOURCE_LIMIT, CERTAIN, NULL, more_descriptors},
@@ -86,31 +74,29 @@ const struct signature signatures[] = {
     {BROKE(.facts = FACT_NO_THREADS), REASON_RESOURCE_LIMIT, CERTAIN, "no thread can be started", more_threads},
     {BROKE(.text = "pthread_create|std::system_error"), REASON_RESOURCE_LIMIT, CERTAIN, NULL, more_threads},
     {{REASON_WORKER_DIED, .text = "std::bad_alloc"}, REASON_HOST_MEMORY, CERTAIN, NULL, NULL},
-    {{REASON_WORKER_DIED, .text = "signal 11", .facts = FACT_STACK_LIMIT}, REASON_RESOURCE_LIMIT, CERTAIN,
+    {{REASON_WORKER_DIED, .facts = FACT_SEGMENTATION_FAULT | FACT_STACK_LIMIT}, REASON_RESOURCE_LIMIT, CERTAIN,
      "likely the stack is too small", "raise the limit on the stack (ulimit -s) to 8 MiB"},
     {{.call = "cu", .code = 2, .facts = FACT_ADDRESS_LIMIT}, REASON_RESOURCE_LIMIT, CERTAIN,
      "likely CUDA found too little address space", "lift the limits on virtual memory and data (ulimit -v, ulimit -d)"},
-    {{REASON_INTERNAL_ERROR, .text = "selftest takes 1 to"}, SAME, 0, NULL, "test at most 64 GPUs at a time, chosen by CUDA_VISIBLE_DEVICES"},
-    {{REASON_INTERNAL_ERROR, .text = "open files"}, SAME, 0, NULL, "raise the limit on open files (ulimit -n)"},
+    {{REASON_INTERNAL_ERROR, .text = "Too many open files"}, SAME, 0, NULL, "raise the limit on open files (ulimit -n)"},
     {{REASON_INTERNAL_ERROR, .text = "File too large"}, SAME, 0, NULL, "lift the limit on the size of files (ulimit -f)"},
-    {BROKE(.call = "reading NCCL's"), REASON_NCCL_SETUP, CERTAIN, NULL, "check the file system of your home folder and of NCCL_CONF_FILE"},
+    {BROKE(.call = CALL_READ_SETTINGS), REASON_NCCL_SETUP, CERTAIN, NULL, "check the file system of your home folder and of NCCL_CONF_FILE"},
     {BROKE(.checks = 1U << CHECK_LIBRARIES), REASON_LIBRARY_BROKEN, 0, NULL, NULL},
     {{REASON_NCCL_SETUP, .checks = 1U << CHECK_RDMA}, SAME, 0, NULL, "correct NCCL_IB_HCA, NCCL_IB_GID_INDEX or NCCL_IB_PKEY, or give the port an address"},
     {BROKE(.checks = 1U << CHECK_RDMA), REASON_RDMA_FAILED, 0, NULL, NULL},
 
     /* The driver's start */
-    {{REASON_NO_GPU, .text = "CUDA_VISIBLE_DEVICES is empty"}, SAME, 0, NULL, "unset CUDA_VISIBLE_DEVICES, or list the GPUs in it"},
+    {{REASON_DRIVER_ERROR, .facts = FACT_REMAP_FAILED}, REASON_REMAP_FAILED, 0, NULL, NULL},
+    {{REASON_DRIVER_ERROR, .facts = FACT_REMAP_PENDING}, REASON_RESET_NEEDED, 0, NULL, NULL},
+    {{REASON_NO_GPU, .facts = FACT_NONE_CHOSEN}, SAME, 0, NULL, "unset CUDA_VISIBLE_DEVICES, or list the GPUs in it"},
     {{.symptoms = AWAITED, .call = "cuInit", .facts = FACT_WSL}, SAME, 0, "under WSL, likely a Linux driver's library hides that of Windows",
      "remove the Linux driver's packages, so that /usr/lib/wsl/lib/libcuda.so.1 is loaded"},
     {{REASON_NO_GPU, .facts = FACT_MIG}, SAME, 0, "MIG is on, and no instance is visible",
      "create instances with nvidia-smi mig -cgi PROFILE -C, or switch MIG off with nvidia-smi -mig 0"},
-    {{REASON_GPU_MISSING, .text = "CUDA shows", .facts = FACT_MIG}, REASON_MIG_ENABLED, 0, "MIG is on, so CUDA shows a slice and no whole GPU", NULL},
-    {{REASON_NOT_TESTED, .text = "two ranks", .facts = FACT_MIG}, SAME, 0, "likely MIG is why CUDA shows only one device",
-     "switch MIG off with nvidia-smi -mig 0, or ask only for what applies to a slice"},
-    {{REASON_NO_GPU, .text = " is bound to "}, SAME, 0, NULL, "unbind the GPU from that driver, and keep the driver from loading"},
-    {{REASON_NO_GPU, .text = "no NVIDIA GPU is on the PCI bus"}, SAME, GUESS, NULL, "use a machine that has a GPU, or attach it to this one"},
-    {{REASON_NO_GPU, .text = "CUDA_VISIBLE_DEVICES is"}, SAME, 0, NULL, "correct CUDA_VISIBLE_DEVICES, and see that nvidia-smi lists the GPUs"},
-    {{REASON_NO_GPU, .text = "nvidiactl is absent"}, SAME, 0, NULL, "start the container with its GPUs"},
+    {{REASON_NO_GPU, .facts = FACT_OTHER_DRIVER}, SAME, 0, NULL, "unbind the GPU from that driver, and keep the driver from loading"},
+    {{REASON_NO_GPU, .facts = FACT_EMPTY_BUS}, SAME, GUESS, NULL, "use a machine that has a GPU, or attach it to this one"},
+    {{REASON_NO_GPU, .facts = FACT_GPUS_CHOSEN}, SAME, 0, NULL, "correct CUDA_VISIBLE_DEVICES, and see that nvidia-smi lists the GPUs"},
+    {{REASON_NO_GPU, .facts = FACT_NO_CONTROL_FILE}, SAME, 0, NULL, "start the container with its GPUs"},
     {{REASON_DRIVER_ERROR, .call = "cuInit", .code = 3, .facts = FACT_HMM}, SAME, GUESS, "likely nvidia-uvm fails over the kernel's HMM",
      "load nvidia-uvm with uvm_disable_hmm=1, or upgrade the driver"},
     {{REASON_FABRIC_NOT_READY, .facts = FACT_CONFIDENTIAL}, SAME, 0, "confidential computing is on, so likely the GPUs are not yet marked ready",
@@ -125,37 +111,16 @@ const struct signature signatures[] = {
     /* Memory that is held */
     {{REASON_GPU_OCCUPIED, .facts = FACT_HOLDER_STUCK}, SAME, 0, "its holder has exited or is stuck in the kernel",
      "reset the GPU or reboot: that process cannot be stopped"},
-    {{REASON_GPU_OCCUPIED, .text = " hold ", .facts = FACT_COHERENT | FACT_NO_HOLDER}, SAME, 0, "likely the host's page cache lies in the GPU's memory",
+    {{REASON_GPU_OCCUPIED, .facts = FACT_MEMORY_HELD | FACT_COHERENT | FACT_NO_HOLDER}, SAME, 0, "likely the host's page cache lies in the GPU's memory",
      "drop the page cache (echo 3 >/proc/sys/vm/drop_caches), or set NVreg_CoherentGPUMemoryMode=driver"},
-    {{REASON_GPU_OCCUPIED, .text = " hold |exclusive mode", .facts = FACT_NO_HOLDER}, SAME, 0, NULL,
-     "look for the holder from the host, outside this container; or pass --shared"},
+    {{REASON_GPU_OCCUPIED, .facts = FACT_MEMORY_HELD | FACT_NO_HOLDER}, SAME, 0, NULL, look_outside},
+    {{REASON_GPU_OCCUPIED, .facts = FACT_EXCLUSIVE | FACT_NO_HOLDER}, SAME, 0, NULL, look_outside},
     {{REASON_GPU_OCCUPIED, .code = 46, .facts = FACT_NO_HOLDER}, SAME, GUESS, NULL,
      "look for a holder from the host; if there is none, the GPU needs a reset"},
 
-    /* What NVML admits to */
-    {{REASON_RESET_NEEDED, .text = "Drain P2P"}, SAME, ONLY_WARNS, NULL, "stop the jobs that use peer-to-peer traffic, and test again"},
-    {{REASON_RESET_NEEDED, .text = "IMEX"}, SAME, 0, NULL, "restart nvidia-imex on all nodes of the NVLink domain"},
-    {{REASON_NVLINK_DOWN, .text = "its board", .facts = FACT_MIG}, SAME, ONLY_WARNS, "likely MIG on another GPU has switched the links to it off",
-     "switch MIG off with nvidia-smi -mig 0, or tolerate nvlink_down if it is intended"},
-    {{REASON_ECC_ERROR, .text = "SRAM"}, SAME, 0, NULL, "drain the node and return the GPU to its vendor"},
-
-    /* Low figures */
-    {{.symptoms = IS_LAG, .facts = FACT_NEIGHBOUR}, REASON_GPU_OCCUPIED, CERTAIN, "another process is at work on the GPU",
-     "stop the other process and test again, or pass --shared"},
-    {{.symptoms = IS_COMPUTE_LAG | IS_MEMORY_LAG, .facts = FACT_CLOCKS_SET}, REASON_CLOCKS_LIMITED, 0, "its clocks are locked or set",
-     "reset the clocks with nvidia-smi -rgc -rmc and -rac, or tolerate them if intended"},
-    {{.symptoms = IS_COMPUTE_LAG | IS_MEMORY_LAG, .facts = FACT_POWER_LIMIT}, REASON_POWER_LIMITED, 0, "its power limit has been lowered",
-     "restore the limit with nvidia-smi -pl, or tolerate it if intended"},
-    SLOWED_BY(0, "NCCL_ALGO=|NCCL_PROTO=|NCCL_MAX_NCHANNELS=|NCCL_MAX_NRINGS=|NCCL_MAX_CTAS=|NCCL_MAX_P2P_NCHANNELS=|NCCL_NTHREADS=|"
-              "NCCL_LL128_NTHREADS=|NCCL_BUFFSIZE=|NCCL_P2P_DISABLE=1|NCCL_P2P_LEVEL=LOC|NCCL_P2P_LEVEL=0|NCCL_P2P_USE_CUDA_MEMCPY=1|"
-              "NCCL_SHM_DISABLE=1|NCCL_NVLS_ENABLE=0|NCCL_TUNER_PLUGIN="),
-    SLOWED_BY(FACT_NO_NVLINK, "NCCL_P2P_LEVEL="),
-    SLOWED_BY(FACT_NETWORKED, "NCCL_IB_DISABLE=1|NCCL_NET=Socket|NCCL_NET=socket|NCCL_NET=SOCKET|"
-              "NCCL_NET_GDR_LEVEL=0|NCCL_NET_GDR_LEVEL=LOC|NCCL_NET_GDR_READ=0"),
-
     /* NCCL. The texts are those of its warnings, and of the file that they come from. */
     {BROKE(.text = "/dev/shm|shared memory segment"), REASON_SHM_SMALL, CERTAIN, "NCCL ran out of shared memory", NULL},
-    {{REASON_WORKER_DIED, .text = "signal 7", .facts = FACT_SMALL_SHM}, REASON_SHM_SMALL, CERTAIN, "likely /dev/shm is full", NULL},
+    {{REASON_WORKER_DIED, .facts = FACT_BUS_ERROR | FACT_SMALL_SHM}, REASON_SHM_SMALL, CERTAIN, "likely /dev/shm is full", NULL},
     {BROKE(.text = "ibv_reg_*Bad address|ibv_reg_*Invalid argument"), REASON_NCCL_SETUP, 0, "the adapter cannot register GPU memory", check_peermem},
     {BROKE(.text = "ibv_reg_|ibv_create_cq|ibv_create_qp|Unable to register memory", .facts = FACT_MEMLOCK_LIMIT), REASON_RESOURCE_LIMIT, CERTAIN,
      "the memlock limit is too low for RDMA", "lift the limit on locked memory (ulimit -l unlimited, LimitMEMLOCK=infinity)"},
@@ -198,18 +163,8 @@ const struct signature signatures[] = {
     {{REASON_NCCL_ERROR, .code = 2}, REASON_NCCL_SETUP, GUESS, NULL, NULL},
     {{REASON_CALL_STUCK, .facts = FACT_EFA | FACT_NETWORKED}, REASON_PORTS_BLOCKED, GUESS, "likely a security group filters EFA's traffic", open_efa},
     {{REASON_CALL_STUCK, .facts = FACT_NO_NVLINK | FACT_IN_NODE}, REASON_NCCL_SETUP, GUESS, "likely PCIe ACS or the IOMMU blocks peer copies", check_acs},
-    {{REASON_RDMA_FALLBACK, .text = "NCCL_* is set"}, SAME, 0, NULL, mend_setting},
-    {{.text = "NCCL has no code"}, SAME, 0, NULL, "build selftest with NCCL_HOME set to an NCCL that has this GPU, or in a CUDA 13 devel image"},
-    {{REASON_NOT_TESTED, .text = "fitted the budget"}, SAME, 0, NULL, "raise --budget"},
-    {{.text = "the node's fault"}, SAME, GUESS, NULL, "drain the node; test its GPUs and their links with NVIDIA's field diagnostics"},
-};
-
-/* NCCL's defaults, and values that it ignores: it reads a level only in capitals. */
-const char *const harmless_settings[] = {
-    "NCCL_BUFFSIZE=4194304", "NCCL_NTHREADS=512", "NCCL_LL128_NTHREADS=640", "NCCL_MAX_NCHANNELS=64", "NCCL_MAX_NRINGS=64",
-    "NCCL_MAX_CTAS=64", "NCCL_MAX_P2P_NCHANNELS=64", "NCCL_TUNER_PLUGIN=none", "NCCL_TUNER_PLUGIN=NONE", "NCCL_P2P_LEVEL=loc",
+    {{REASON_RDMA_FALLBACK, .facts = FACT_SOCKETS_CHOSEN}, SAME, 0, NULL, mend_setting},
 };
 /* clang-format on */
 
 const uint32_t signature_count = COUNT_OF(signatures);
-const uint32_t harmless_setting_count = COUNT_OF(harmless_settings);

@@ -1,4 +1,4 @@
-#include "supervisor/state/floors.h"
+#include "supervisor/judge/floors.h"
 
 #include "common/util.h"
 

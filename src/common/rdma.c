@@ -1,9 +1,15 @@
-#include "common/rdma_text.h"
+#include "common/rdma.h"
 
 #include "common/util.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+const struct rdma_counter_row rdma_counters[RDMA_COUNTER_COUNT] = {
+#define X(id, ...) {__VA_ARGS__},
+    RDMA_COUNTERS(X)
+#undef X
+};
 
 int64_t rdma_parse_state(const char *text)
 {
@@ -42,4 +48,41 @@ enum rdma_choice rdma_parse_choice(const char *list, const char *adapter, uint32
     }
     match = empty ? RDMA_ALLOWED : match;
     return !excluding ? match : match == RDMA_LEFT_OUT ? RDMA_ALLOWED : RDMA_LEFT_OUT;
+}
+
+bool rdma_port_accept(struct rdma_port *port)
+{
+    TERMINATE(port->adapter);
+    TERMINATE(port->name);
+    TERMINATE(port->state_text);
+    TERMINATE(port->rate_text);
+    TERMINATE(port->link_layer);
+    TERMINATE(port->model);
+    TERMINATE(port->interface);
+    return record_accept(&port->loopback);
+}
+
+bool rdma_is_active(const struct rdma_port *port)
+{
+    return port->state == RDMA_ACTIVE || port->state == RDMA_ACTIVE_DEFER;
+}
+
+bool rdma_is_in_use(const struct rdma_port *port)
+{
+    return rdma_is_active(port) && port->choice != RDMA_LEFT_OUT;
+}
+
+const char *rdma_state_name(const struct rdma_port *port)
+{
+    return port->state != UNKNOWN ? port->state_text + strspn(port->state_text, "0123456789: ")
+                                  : "unreadable";
+}
+
+int64_t rdma_roce_mtu(int64_t interface_mtu)
+{
+    enum { ROCE_HEADER_BYTES = 96 }; /* as in the kernel's iboe_get_mtu */
+    int64_t mtu = 4096;
+    while (mtu > 256 && mtu > interface_mtu - ROCE_HEADER_BYTES)
+        mtu /= 2;
+    return mtu;
 }

@@ -1,6 +1,6 @@
-#include "supervisor/judge/findings.h"
-
+/* Which finding explains which. */
 #include "common/util.h"
+#include "supervisor/judge/findings.h"
 
 #include <cuda.h>
 #include <string.h>

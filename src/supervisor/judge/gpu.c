@@ -1,0 +1,89 @@
+#include "supervisor/judge/gpu.h"
+
+#include "common/util.h"
+#include "supervisor/judge/diagnosis.h"
+
+/* Between healthy runs, the host's speeds can fall 20% below their median, and the GPU's only 5%. */
+static const struct floor host_shares = {0.8001, 0};
+
+static bool is_tolerated_occupancy(const struct node *node, const struct entry *entry)
+{
+    return entry->assignment.check == CHECK_DRIVER && diagnose(entry).reason == REASON_GPU_OCCUPIED &&
+           node->options->tolerated[REASON_GPU_OCCUPIED];
+}
+
+bool gpu_is_shared(const struct node *node, uint32_t rank)
+{
+    const struct trial *trial = ledger_find(&node->ledger, CHECK_DRIVER, PURPOSE_FIRST, (int32_t)rank);
+    return node->options->shared || node->options->rehearse > 0 ||
+           (node_gpu(node, rank)->flags & GPU_PARTITIONED) ||
+           (trial != NULL && is_tolerated_occupancy(node, &node->ledger.entries[trial->first]));
+}
+
+bool gpu_is_judged(const struct node *node, uint32_t rank)
+{
+    return !(node_gpu(node, rank)->flags & (GPU_MIG | GPU_VIRTUAL)) && !gpu_is_shared(node, rank);
+}
+
+static bool has_failure(const struct node *node, uint32_t rank, bool only_breakdowns)
+{
+    FOR_EACH_SUSPECT_ENTRY (entry, &node->ledger) {
+        const struct diagnosis found = diagnose(entry);
+        if (entry->assignment.rank == (int32_t)rank && (only_breakdowns ? found.stopped : found.failed) &&
+            found.reason != REASON_NOT_TESTED && !is_tolerated_occupancy(node, entry))
+            return true;
+    }
+    return false;
+}
+
+bool gpu_can_work(const struct node *node, uint32_t rank)
+{
+    return !has_failure(node, rank, true);
+}
+
+bool gpu_is_sound(const struct node *node, uint32_t rank)
+{
+    return !has_failure(node, rank, false);
+}
+
+static bool find_figure(const struct node *node, uint32_t rank, enum metric metric, struct figure *figure)
+{
+    const struct trial *trial = ledger_latest(&node->ledger, metrics[metric].check, (int32_t)rank);
+    double value;
+    if (!ledger_value(trial, metric, &value))
+        return false;
+    *figure = figure_of(&node->ledger.entries[trial->first], 1, metric, value);
+    return true;
+}
+
+static void compare_with_siblings(struct lag *lag, const struct node *node, uint32_t rank,
+                                  const struct figure *own)
+{
+    const enum metric_kind kind = metrics[own->metric].kind;
+    struct figure others[RANK_LIMIT];
+    uint32_t count = 0;
+    for (uint32_t other = 0; other < node->rank_count && kind != KIND_FIGURE && kind != KIND_COST; other++) {
+        if (node_are_siblings(node, rank, other) && gpu_is_judged(node, other))
+            count += find_figure(node, other, own->metric, &others[count]);
+    }
+    if (count > 0)
+        peers_compare(lag, own, peers_usual(others, count),
+                      kind == KIND_HOST_SPEED ? host_shares : peer_shares, "its %u sibling%s", count,
+                      count == 1 ? "" : "s");
+}
+
+struct lag gpu_lag(const struct node *node, uint32_t rank, enum check check)
+{
+    struct lag lag = {0};
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        struct figure own;
+        if (metrics[metric].check != check || !find_figure(node, rank, metric, &own))
+            continue;
+        if (gpu_is_judged(node, rank)) {
+            compare_with_siblings(&lag, node, rank, &own);
+            lag_against_floor(&lag, &own, floor_for(node_gpu(node, rank), metric, 1));
+        }
+        lag_against_minimum(&lag, &own, node->options);
+    }
+    return lag;
+}

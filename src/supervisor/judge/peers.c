@@ -1,0 +1,221 @@
+#include "supervisor/judge/peers.h"
+
+#include "common/util.h"
+#include "supervisor/judge/signatures.h"
+
+#include <stdlib.h>
+
+/* Figures travel as floats, and exactly 20% behind is slow. */
+const struct floor peer_shares = {0.9001, 0.8001};
+
+/* Of a GPU's default power limit, this much goes to its memory and to leakage, whatever its clock. */
+static const double idle_power_share = 0.2;
+
+/* clang-format off */
+static const struct {
+    uint64_t facts; /* where the settings matter */
+    const char *starts;
+} slowing_settings[] = {
+    {0, "NCCL_ALGO=|NCCL_PROTO=|NCCL_MAX_NCHANNELS=|NCCL_MAX_NRINGS=|NCCL_MAX_CTAS=|NCCL_MAX_P2P_NCHANNELS=|NCCL_NTHREADS=|"
+        "NCCL_LL128_NTHREADS=|NCCL_BUFFSIZE=|NCCL_P2P_DISABLE=1|NCCL_P2P_LEVEL=LOC|NCCL_P2P_LEVEL=0|NCCL_P2P_USE_CUDA_MEMCPY=1|"
+        "NCCL_SHM_DISABLE=1|NCCL_NVLS_ENABLE=0|NCCL_TUNER_PLUGIN="},
+    {FACT_NO_NVLINK, "NCCL_P2P_LEVEL="},
+    {FACT_NETWORKED, "NCCL_IB_DISABLE=1|NCCL_NET=Socket|NCCL_NET=socket|NCCL_NET=SOCKET|NCCL_NET_GDR_LEVEL=0|"
+                     "NCCL_NET_GDR_LEVEL=LOC|NCCL_NET_GDR_READ=0"},
+};
+
+/* NCCL's defaults, and values that it ignores: it reads a level only in capitals. */
+static const char *const harmless_settings[] = {
+    "NCCL_BUFFSIZE=4194304", "NCCL_NTHREADS=512", "NCCL_LL128_NTHREADS=640", "NCCL_MAX_NCHANNELS=64", "NCCL_MAX_NRINGS=64",
+    "NCCL_MAX_CTAS=64", "NCCL_MAX_P2P_NCHANNELS=64", "NCCL_TUNER_PLUGIN=none", "NCCL_TUNER_PLUGIN=NONE", "NCCL_P2P_LEVEL=loc",
+};
+/* clang-format on */
+
+/* Lists the settings that can slow NCCL, but for those that the peers have too. */
+static void list_slowing_settings(const struct figure *own, const struct buffer *shared,
+                                  char out[static DETAIL_BYTES])
+{
+    out[0] = '\0';
+    FOR_EACH_TEXT (setting, own->settings) {
+        bool slows = false;
+        FOR_EACH (row, &slowing_settings[0], COUNT_OF(slowing_settings))
+            slows |= (row->facts & ~own->facts) == 0 && signature_names_setting(row->starts, setting);
+        FOR_EACH (harmless, &harmless_settings[0], COUNT_OF(harmless_settings))
+            slows &= strcmp(setting, *harmless) != 0;
+        FOR_EACH_TEXT (other, shared)
+            slows &= strcmp(setting, other) != 0;
+        if (slows)
+            text_add_words(out, DETAIL_BYTES, setting);
+    }
+}
+
+/* The least share of its speed that a GPU keeps under its power limit. */
+static double share_under_limit(const struct conditions *conditions)
+{
+    if (conditions->power_limit_w == 0 || conditions->default_power_limit_w == 0)
+        return 1;
+    const double share = (double)conditions->power_limit_w / conditions->default_power_limit_w;
+    return CLAMP((share - idle_power_share) / (1 - idle_power_share), 0.05, 1);
+}
+
+/* The least share of its speed that a GPU keeps with its clocks locked. Its caches slow down too, which the
+ * second factor allows for. */
+static double share_under_lock(const struct conditions *conditions)
+{
+    if (!conditions_lock_clocks(conditions))
+        return 1;
+    double share = (double)conditions->clock_mhz / MAX(conditions->most_clock_mhz, 1);
+    if (conditions->memory_mhz > 0 && conditions->most_memory_mhz > 0)
+        share = MIN(share, (double)conditions->memory_mhz / conditions->most_memory_mhz);
+    return CLAMP(share * (2 + share) / 3, 0.01, 1);
+}
+
+enum level level_under(struct floor bars, double speed)
+{
+    return speed < bars.failing ? LEVEL_FAIL : speed < bars.value ? LEVEL_WARN : LEVEL_NONE;
+}
+
+enum level peers_level(double ratio)
+{
+    return level_under(peer_shares, ratio);
+}
+
+/* Names what explains the lag, if anything does. A setting explains it only if the speed, with the setting's
+ * cost given back, is a level better. */
+static bool find_excuse(struct lag *lag, const struct figure *own, const struct figure *usual,
+                        struct floor bars, double speed)
+{
+    const struct conditions *under = &own->conditions;
+    const struct finding plain = lag->finding;
+    const enum reason slow = checks[metrics[own->metric].check].slow;
+    const double by_lock = share_under_lock(under) / share_under_lock(&usual->conditions);
+    const double by_limit = share_under_limit(under) / share_under_limit(&usual->conditions);
+    const bool throttled =
+        reason_is(slow, IS_COMPUTE_LAG | IS_MEMORY_LAG) && MIN(by_lock, by_limit) < 1 &&
+        (level_under(bars, speed / MIN(by_lock, by_limit)) < lag->level || lag->measure == AGAINST_MINIMUM);
+    char settings[DETAIL_BYTES];
+    list_slowing_settings(own, usual->settings, settings);
+    if (under->neighbour)
+        lag->finding = finding_advised(finding_of(REASON_GPU_OCCUPIED, lag->level,
+                                                  "another process is at work on the GPU: %s", plain.detail),
+                                       "stop the other process and test again, or pass --shared");
+    else if (throttled && by_lock < by_limit)
+        lag->finding =
+            finding_of(REASON_CLOCKS_LIMITED, lag->level, "its clocks are locked or set: %s; at %u MHz",
+                       plain.detail, under->clock_mhz);
+    else if (throttled)
+        lag->finding = finding_of(REASON_POWER_LIMITED, lag->level,
+                                  "its power limit has been lowered: %s; at %u of %u W", plain.detail,
+                                  under->power_limit_w, under->default_power_limit_w);
+    else if (reason_is(slow, IS_LINK_LAG) && settings[0] != '\0')
+        lag->finding = finding_of(REASON_NCCL_LIMITED, LEVEL_WARN, "likely a setting slows NCCL: %s; %s",
+                                  plain.detail, settings);
+    else
+        return false;
+    lag->finding = finding_advised(lag->finding, finding_remedy(&lag->finding));
+    return true;
+}
+
+static void hold_to(struct lag *lag, uint32_t measure, const struct figure *own, const struct figure *usual,
+                    struct floor bars, double speed, const char *comparison)
+{
+    const enum reason reason =
+        metrics[own->metric].kind == KIND_FIGURE ? REASON_BELOW_MIN : checks[metrics[own->metric].check].slow;
+    char figure[64];
+    if (level_under(bars, speed) == LEVEL_NONE)
+        return;
+    figure_format(figure, sizeof figure, own->metric, own->value);
+    struct lag found = {.level = level_under(bars, speed), .measure = measure};
+    found.finding = finding_of(reason, found.level, "%s, %s", figure, comparison);
+    found.excused = find_excuse(&found, own, usual, bars, speed);
+    if (measure == AGAINST_MINIMUM) {
+        found.finding.reason = reason;
+        found.finding.advisory = found.excused = false;
+    }
+    if (FIRST_DIFFERENCE((int)found.level - (int)lag->level,
+                         (measure == AGAINST_MINIMUM) - (lag->measure == AGAINST_MINIMUM),
+                         lag->excused - found.excused) > 0)
+        *lag = found;
+}
+
+static double speed_of(const struct figure *figure)
+{
+    return metric_less_is_better(figure->metric) ? 1 / figure->value : figure->value;
+}
+
+void peers_compare(struct lag *lag, const struct figure *own, const struct figure *usual, struct floor shares,
+                   const char *format, ...)
+{
+    const double ratio = speed_of(own) / speed_of(usual);
+    char peers[DETAIL_BYTES];
+    char comparison[DETAIL_BYTES];
+    if (level_under(shares, ratio) == LEVEL_NONE)
+        return;
+    TEXT_SET_FROM(peers, format);
+    TEXT_SET(comparison, "%.0f%% of %s%s", 100 * ratio,
+             metric_less_is_better(own->metric) ? "the speed of " : "", peers);
+    hold_to(lag, AGAINST_PEERS, own, usual, shares, ratio, comparison);
+}
+
+void lag_against_floor(struct lag *lag, const struct figure *own, struct floor floor)
+{
+    char comparison[64];
+    TEXT_SET(comparison, "%.0f%% of the floor of %.*f", MIN(100 * own->value / floor.value, 99),
+             floor.value < 5 ? 2 : 0, floor.value);
+    hold_to(lag, AGAINST_FLOOR, own, &(struct figure){0}, floor, own->value, comparison);
+}
+
+void lag_against_minimum(struct lag *lag, const struct figure *own, const struct options *options)
+{
+    const double least = options->minimum[own->metric];
+    char comparison[96];
+    TEXT_SET(comparison, "below --min %s=%g", metrics[own->metric].name, least);
+    hold_to(lag, AGAINST_MINIMUM, own, &(struct figure){0}, (struct floor){least, least}, own->value,
+            comparison);
+}
+
+struct figure figure_of(const struct entry *entries, uint32_t count, enum metric metric, double value)
+{
+    struct figure figure = {.metric = metric, .value = value};
+    char slowing[DETAIL_BYTES] = "";
+    FOR_EACH (entry, entries, count) {
+        conditions_merge(&figure.conditions, &entry->record.conditions);
+        if (slowing[0] == '\0' && figure.settings != entry->settings) {
+            figure.settings = entry->settings;
+            figure.facts = entry->record.facts;
+            list_slowing_settings(&figure, NULL, slowing);
+        }
+    }
+    return figure;
+}
+
+void figure_format(char *out, size_t size, enum metric metric, double value)
+{
+    const char *unit = metrics[metric].unit;
+    const int decimals = value >= 100 || metric == METRIC_SM_TESTED ? 0 : value >= 10 ? 1 : 2;
+    text_format(out, size, "%s %.*f%s%s", metrics[metric].label, decimals, value, unit[0] == '%' ? "" : " ",
+                unit);
+}
+
+static int by_speed(const void *left, const void *right)
+{
+    return (speed_of(left) > speed_of(right)) - (speed_of(left) < speed_of(right));
+}
+
+const struct figure *peers_usual(struct figure *figures, size_t count)
+{
+    qsort(figures, count, sizeof *figures, by_speed);
+    return &figures[count / 2];
+}
+
+static int ascending(const void *left, const void *right)
+{
+    const double a = *(const double *)left;
+    const double b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+void sort_ascending(double *values, size_t count)
+{
+    qsort(values, count, sizeof *values, ascending);
+}

@@ -1,0 +1,297 @@
+/* Holds the RDMA ports to the count that is expected and to their like siblings, and after each load to their
+ * own earlier state and error counters. */
+#include "common/util.h"
+#include "supervisor/judge/diagnosis.h"
+#include "supervisor/judge/findings.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+enum { HOUR_MS = 3600000 };
+
+struct look {
+    const struct node *node;
+    const struct buffer *ports;
+    uint32_t expected;
+    /* One finding for each reason: the first port's story, and the names of the others. */
+    struct trouble {
+        struct finding finding;
+        const struct rdma_port *first, *last;
+    } troubles[REASON_COUNT];
+};
+
+/* The board counts too, since ports for storage and for managing NVSwitches often have the same chip. */
+static bool are_alike(const struct rdma_port *a, const struct rdma_port *b)
+{
+    return rdma_is_in_use(a) && rdma_is_in_use(b) && strcmp(a->link_layer, b->link_layer) == 0 &&
+           strcmp(a->model, b->model) == 0;
+}
+
+/* Beside ports of another kind that are four times as fast, a port is likely for management. */
+static bool is_on_the_side(const struct look *look, const struct rdma_port *port)
+{
+    bool outclassed = false;
+    FOR_EACH_IN (struct rdma_port, other, look->ports)
+        outclassed |=
+            rdma_is_in_use(other) && !are_alike(port, other) && other->rate_mbps >= 4 * port->rate_mbps;
+    return outclassed && port->rate_mbps > 0 && port->choice != RDMA_NAMED;
+}
+
+/* `port` is NULL for a finding about all ports. */
+static void note(struct look *look, const struct rdma_port *port, struct finding finding)
+{
+    struct trouble *kept = &look->troubles[finding.reason];
+    finding.advisory |= port != NULL && is_on_the_side(look, port);
+    if (kept->finding.reason == REASON_NOT_RUN || finding.advisory < kept->finding.advisory) {
+        *kept = (struct trouble){finding, port, port};
+    } else if (kept->first != NULL && port != NULL && strcmp(port->name, kept->last->name) != 0 &&
+               finding.advisory == kept->finding.advisory) {
+        TEXT_ADD(kept->finding.detail, "%s %s", kept->last == kept->first ? "; likewise" : ",", port->name);
+        kept->last = port;
+    }
+}
+
+static const char *chosen_list(const struct node *node)
+{
+    FOR_EACH_TEXT (setting, &node->settings) {
+        if (text_starts_with(setting, "NCCL_IB_HCA="))
+            return strchr(setting, '=') + 1;
+    }
+    return "";
+}
+
+/* Lists the entries of NCCL_IB_HCA that fit no port, and returns their number. An entry that ends in no
+ * number, such as ibp, is a prefix for other hosts. */
+static uint32_t list_gone(const struct look *look, char lacking[static DETAIL_BYTES])
+{
+    const char *list = chosen_list(look->node);
+    const bool exact = list[0] == '=';
+    uint32_t count = 0;
+    for (const char *at = list + exact; list[0] != '^' && *(at += strspn(at, ",")) != '\0';
+         at += strcspn(at, ",")) {
+        char entry[RDMA_NAME_BYTES];
+        TEXT_SET(entry, "%s%.*s", exact ? "=" : "", (int)strcspn(at, ","), at);
+        bool gone = isdigit((unsigned char)entry[strlen(entry) - 1]) != 0;
+        FOR_EACH_IN (struct rdma_port, port, look->ports)
+            gone &= rdma_parse_choice(entry, port->adapter, port->number) == RDMA_LEFT_OUT;
+        if (gone)
+            text_append(lacking, DETAIL_BYTES, "; names %s, which is gone", entry + exact);
+        count += gone;
+    }
+    return count;
+}
+
+/* A port that is down is no fault unless something shows that it is meant to be used. If NCCL_IB_HCA chooses
+ * fewer ports than are expected, the expected number is that of all ports. */
+static void judge_states(struct look *look, bool checked)
+{
+    char left_out[128] = "", down[160] = "", lacking[DETAIL_BYTES] = "";
+    uint32_t active = 0, in_use = 0, chosen = 0, named_down = 0;
+    FOR_EACH_IN (struct rdma_port, port, look->ports) {
+        active += rdma_is_active(port);
+        in_use += rdma_is_in_use(port);
+        chosen += port->choice != RDMA_LEFT_OUT;
+        named_down += port->choice == RDMA_NAMED && !rdma_is_active(port);
+        if (!rdma_is_active(port))
+            TEXT_ADD(down, "%s%s", down[0] != '\0' ? ", " : "; down: ", port->name);
+        else if (!rdma_is_in_use(port))
+            text_add_words(left_out, sizeof left_out, port->name);
+        if (!rdma_is_active(port) && port->choice != RDMA_LEFT_OUT)
+            TEXT_ADD(lacking, "; %s %s, which is %s", port->choice == RDMA_NAMED ? "names" : "allows",
+                     port->name, rdma_state_name(port));
+    }
+    chosen += list_gone(look, lacking);
+    const enum level level = look->expected > 0 ? LEVEL_FAIL : LEVEL_WARN;
+    if (active < look->expected)
+        note(look, NULL,
+             finding_of(REASON_RDMA_DOWN, LEVEL_FAIL, "%u RDMA ports are expected and %u are active%s",
+                        look->expected, active, down));
+    else if ((in_use < look->expected && look->expected <= chosen) ||
+             (checked && named_down > 0 && in_use < active))
+        note(look, NULL,
+             finding_of(REASON_RDMA_DOWN, level,
+                        "%u RDMA ports are in use; the wrong ports are active (%s): NCCL_IB_HCA%s", in_use,
+                        left_out, lacking + 1));
+    else if (checked && named_down > 0)
+        note(look, NULL, finding_of(REASON_RDMA_DOWN, LEVEL_WARN, "NCCL_IB_HCA%s", lacking + 1));
+    if (checked && active > 0 && in_use + named_down == 0)
+        note(look, NULL,
+             finding_advised(finding_of(REASON_NCCL_SETUP, level,
+                                        "NCCL_IB_HCA=%.120s leaves out every active port: %s",
+                                        chosen_list(look->node), left_out),
+                             "correct NCCL_IB_HCA"));
+}
+
+/* What InfiniBand falls back to: its first speed, or one lane of a cable that has several. */
+static bool has_trained_down(const struct rdma_port *port)
+{
+    return strcmp(port->link_layer, "InfiniBand") == 0 && rdma_is_in_use(port) &&
+           (strstr(port->rate_text, " SDR)") != NULL ||
+            (strstr(port->rate_text, "(1X ") != NULL && port->rate_mbps <= 100000));
+}
+
+/* Only a port that is alone at its rate, behind several, can fail: two or more may be a network of their own.
+ * So is an Ethernet port at under a quarter of their rate, whereas InfiniBand can train down that far. A few
+ * faster ports may be for storage. Ports that are named are all the job's, so any gap between them warns. */
+static void judge_rate(struct look *look, const struct rdma_port *port)
+{
+    const bool ethernet = strcmp(port->link_layer, "Ethernet") == 0;
+    const char *advice = port->choice == RDMA_NAMED ? "" : "; if that is meant, leave it out of NCCL_IB_HCA";
+    const struct rdma_port *model = NULL;
+    uint32_t faster = 0, equal = 0, slower = 0;
+    bool behind_a_named_one = false;
+    FOR_EACH_IN (struct rdma_port, other, look->ports) {
+        const int64_t least = MIN(port->rate_mbps, other->rate_mbps);
+        const bool near = !ethernet || MAX(port->rate_mbps, other->rate_mbps) <= 4 * least;
+        const bool named = port->choice == RDMA_NAMED && other->choice == RDMA_NAMED;
+        if (!are_alike(port, other) || least <= 0 || !(near || named))
+            continue;
+        behind_a_named_one |= named && other->rate_mbps > port->rate_mbps;
+        faster += near && other->rate_mbps > port->rate_mbps;
+        equal += other->rate_mbps == port->rate_mbps;
+        slower += near && other->rate_mbps < port->rate_mbps;
+        model = model == NULL || other->rate_mbps > model->rate_mbps ? other : model;
+    }
+    const bool fails = look->expected > 0 && equal == 1 && faster >= MAX(2, equal + slower);
+    if (model != NULL && (behind_a_named_one || 2 * faster > equal + slower))
+        note(look, port,
+             finding_of(REASON_RDMA_DEGRADED, fails ? LEVEL_FAIL : LEVEL_WARN,
+                        "%s runs at %s, and %s, of the same kind, at %s%s", port->name, port->rate_text,
+                        model->name, model->rate_text, advice));
+    else if (has_trained_down(port) && !is_on_the_side(look, port))
+        note(look, port,
+             finding_of(REASON_RDMA_DEGRADED, LEVEL_WARN,
+                        "%s runs at %s, so its link has likely trained down%s", port->name, port->rate_text,
+                        advice));
+}
+
+static void judge_mtu(struct look *look, const struct rdma_port *port)
+{
+    FOR_EACH_IN (struct rdma_port, other, look->ports) {
+        if (are_alike(port, other) && port->rate_mbps == other->rate_mbps && port->mtu > 0 &&
+            rdma_roce_mtu(port->mtu) < rdma_roce_mtu(other->mtu))
+            note(look, port,
+                 finding_of(REASON_MTU_MISMATCH, LEVEL_WARN,
+                            "%s (%s) has MTU %" PRId64 ", and %s (%s) has %" PRId64, port->name,
+                            port->interface, port->mtu, other->name, other->interface, other->mtu));
+    }
+}
+
+static void judge_history(struct look *look, const struct rdma_port *port)
+{
+    char counts[DETAIL_BYTES] = "";
+    for (enum rdma_counter counter = 0; counter < RDMA_COUNTER_COUNT; counter++) {
+        if (port->counters[counter] >= rdma_counters[counter].history)
+            TEXT_ADD(counts, ", %s %" PRId64, rdma_counters[counter].file, port->counters[counter]);
+    }
+    if (counts[0] != '\0')
+        note(look, port,
+             finding_of(REASON_RDMA_ERRORS, LEVEL_WARN, "%s had errors before this run:%s", port->name,
+                        counts + 1));
+}
+
+static void judge_ports(struct look *look)
+{
+    bool any_carried = false;
+    FOR_EACH_IN (struct rdma_port, port, look->ports)
+        any_carried |= port->loopback.reason == REASON_OK;
+    FOR_EACH_IN (struct rdma_port, port, look->ports) {
+        struct finding loopback =
+            diagnosis_finding(&(struct entry){{.check = CHECK_RDMA}, .record = port->loopback});
+        /* A container may rightly have been given only some of the ports that /sys shows, and NCCL uses the
+         * rest. */
+        loopback.advisory |= any_carried && port->choice != RDMA_NAMED &&
+                             (loopback.reason == REASON_NO_VERBS || loopback.reason == REASON_NCCL_SETUP);
+        if (loopback.reason >= REASON_FIRST_FINDING)
+            note(look, port, loopback);
+        if (port->choice != RDMA_LEFT_OUT && look->expected > 0 &&
+            (port->state == RDMA_INIT || port->state == RDMA_ARMED))
+            note(look, port,
+                 finding_of(REASON_RDMA_DOWN, LEVEL_WARN,
+                            "%s has a link but is still %s, likely for want of a subnet manager", port->name,
+                            rdma_state_name(port)));
+        judge_rate(look, port);
+        judge_mtu(look, port);
+        judge_history(look, port);
+    }
+}
+
+static void judge_change(struct look *earlier, const struct rdma_port *was, const struct buffer *now,
+                         int64_t elapsed_ms)
+{
+    const struct rdma_port *port = NULL;
+    FOR_EACH_IN (struct rdma_port, other, now)
+        port = strcmp(other->name, was->name) == 0 ? other : port;
+    /* Functions come and go with the containers that they are made for. */
+    if (!rdma_is_in_use(was) || (was->is_function && (port == NULL || port->state == UNKNOWN)))
+        return;
+    if (port == NULL || !rdma_is_active(port)) {
+        note(earlier, was,
+             finding_of(REASON_RDMA_DOWN, LEVEL_FAIL, "%s was active, and after the load it is %s", was->name,
+                        port != NULL ? rdma_state_name(port) : "gone"));
+        return;
+    }
+    if (port->rate_mbps > 0 && port->rate_mbps < was->rate_mbps)
+        note(earlier, was,
+             finding_of(REASON_RDMA_DEGRADED, LEVEL_FAIL, "%s fell from %s to %s during the run", was->name,
+                        was->rate_text, port->rate_text));
+    for (enum rdma_counter counter = 0; counter < RDMA_COUNTER_COUNT; counter++) {
+        const struct rdma_counter_row *row = &rdma_counters[counter];
+        const int64_t before = was->counters[counter], after = port->counters[counter];
+        if (before != UNKNOWN && after - before > row->blip + row->per_hour * elapsed_ms / HOUR_MS)
+            note(earlier, was,
+                 finding_of(REASON_RDMA_ERRORS, LEVEL_FAIL,
+                            "%s: %s rose from %" PRId64 " to %" PRId64 " in %.1f s", was->name, row->file,
+                            before, after, (double)elapsed_ms / 1e3));
+    }
+}
+
+void rdma_add_findings(const struct node *node, struct buffer *findings)
+{
+    const struct port_reading *readings = node->port_readings;
+    struct look look = {node, &readings[0].ports, .expected = node->options->expect_rdma};
+    if (node->gpu_count == 0 || (node->has_adapters && !readings[0].complete))
+        return;
+    judge_states(&look, options_choose(node->options, CHECK_RDMA));
+    for (uint32_t i = 1; i < node->port_reading_count && readings[i].complete; i++) {
+        look.ports = &readings[MAX(i - 1, 1)].ports;
+        if (i == 1)
+            judge_ports(&look);
+        else
+            FOR_EACH_IN (struct rdma_port, was, look.ports)
+                judge_change(&look, was, &readings[i].ports, readings[i].at_ms - readings[i - 1].at_ms);
+    }
+    FOR_EACH (trouble, &look.troubles[0], REASON_COUNT) {
+        if (trouble->finding.reason != REASON_NOT_RUN)
+            findings_add(node, findings, CHECK_RDMA, NO_RANK, trouble->finding);
+    }
+}
+
+struct rdma_offer rdma_offer(const struct node *node)
+{
+    struct rdma_offer offer = {0};
+    int64_t fastest = INT64_MIN;
+    FOR_EACH_IN (struct rdma_port, port, &node->port_readings[0].ports) {
+        offer.active_ports += rdma_is_active(port);
+        if (!rdma_is_in_use(port) || port->is_foreign || port->rate_mbps < fastest)
+            continue;
+        if (port->rate_mbps > fastest)
+            TEXT_SET(offer.first_port, "%s", port->name);
+        if (port->rate_mbps > fastest || (port->mtu > 0 && port->mtu < offer.least_mtu)) {
+            offer.least_mtu = (int32_t)CLAMP(port->mtu, 0, INT32_MAX);
+            TEXT_SET(offer.interface, "%s", port->interface);
+        }
+        fastest = port->rate_mbps;
+    }
+    return offer;
+}
+
+/* The kernel names an EFA efa_N, and udev renames it rdmapNsN. */
+bool rdma_has_efa(const struct node *node)
+{
+    FOR_EACH_IN (struct rdma_port, port, &node->port_readings[0].ports) {
+        if (text_starts_with(port->adapter, "efa") || text_starts_with(port->adapter, "rdmap"))
+            return true;
+    }
+    return false;
+}

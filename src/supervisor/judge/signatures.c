@@ -1,0 +1,94 @@
+#include "supervisor/judge/signatures.h"
+
+#include "common/util.h"
+
+#include <string.h>
+
+/* A * in the part stands for any text. */
+static bool holds(const char *text, size_t size, const char *part, const char *part_end)
+{
+    const char *const end = text + size;
+    for (size_t length; text != NULL && part < part_end; part += length + 1) {
+        length = strcspn(part, "*|");
+        text = memmem(text, (size_t)(end - text), part, length);
+    }
+    return text != NULL;
+}
+
+static bool holds_any(const char *text, const char *parts, bool at_start)
+{
+    const size_t size = strlen(text);
+    for (size_t length; *parts != '\0'; parts += length + (parts[length] == '|')) {
+        length = strcspn(parts, "|");
+        if (holds(text, at_start ? MIN(size, length) : size, parts, parts + length))
+            return true;
+    }
+    return false;
+}
+
+bool signature_names_setting(const char *wanted, const char *setting)
+{
+    return holds_any(setting, wanted, true) && strlen(setting) > strcspn(setting, "=") + 1;
+}
+
+const char *signature_setting(uint32_t cause, const struct buffer *settings)
+{
+    const char *wanted = signatures[cause].seen.setting;
+    FOR_EACH_TEXT (setting, wanted != NULL ? settings : NULL) {
+        if (signature_names_setting(wanted, setting))
+            return setting;
+    }
+    return NULL;
+}
+
+uint32_t signature_find(const struct sighting *seen)
+{
+    for (uint32_t cause = 1; cause < signature_count; cause++) {
+        const __typeof__(signatures->seen) *row = &signatures[cause].seen;
+        if ((row->reason == 0 || row->reason == seen->reason) &&
+            (row->symptoms == 0 || reason_is(seen->reason, row->symptoms)) &&
+            (row->checks == 0 || (row->checks >> seen->check & 1)) && (row->facts & ~seen->facts) == 0 &&
+            (row->code == 0 || (seen->code >= row->code && seen->code <= MAX(row->code, row->last_code))) &&
+            (row->call == NULL || text_starts_with(seen->call, row->call)) &&
+            (row->text == NULL || holds_any(seen->text, row->text, false)) &&
+            (row->setting == NULL || signature_setting(cause, seen->settings) != NULL))
+            return cause;
+    }
+    return 0;
+}
+
+void signature_pick_warning(const char *warnings, char out[static DETAIL_BYTES])
+{
+    text_format(out, DETAIL_BYTES, "%.*s", (int)strcspn(warnings, "\n"), warnings);
+    for (const char *line = warnings; *line != '\0'; line += strcspn(line, "\n"), line += *line == '\n') {
+        char warning[DETAIL_BYTES];
+        TEXT_SET(warning, "%.*s", (int)strcspn(line, "\n"), line);
+        bool telling = strstr(warning, "Cuda failure") != NULL;
+        FOR_EACH (row, &signatures[0], signature_count)
+            telling |= (row->seen.symptoms & IS_BREAKDOWN) && row->seen.text != NULL &&
+                       holds_any(warning, row->seen.text, false);
+        if (telling) {
+            memcpy(out, warning, DETAIL_BYTES);
+            return;
+        }
+    }
+}
+
+void signature_advise(struct finding *finding, uint32_t cause)
+{
+    const struct signature *signature = &signatures[cause];
+    finding->cause = cause;
+    finding->certainty = cause == 0 ? CAUSE_UNKNOWN : signature->traits & GUESS ? CAUSE_GUESSED : CAUSE_KNOWN;
+    TEXT_SET(finding->remedy, "%s",
+             signature->remedy != NULL ? signature->remedy : reasons[signature->reason].remedy);
+}
+
+void signature_apply(struct finding *finding, uint32_t cause)
+{
+    const struct signature *signature = &signatures[cause];
+    const struct finding seen = *finding;
+    signature_advise(finding, cause);
+    finding->reason = signature->reason != 0 ? signature->reason : seen.reason;
+    if (signature->meaning != NULL)
+        TEXT_SET(finding->detail, "%s: %s", signature->meaning, seen.detail);
+}

@@ -1,0 +1,160 @@
+/* What the host and the survey show to be wrong, before any GPU is tested. */
+#include "common/build_info.h"
+#include "common/util.h"
+#include "supervisor/judge/diagnosis.h"
+#include "supervisor/judge/findings.h"
+
+#include <inttypes.h>
+
+#define FIND(check, ...) findings_add(node, findings, check, NO_RANK, finding_of(__VA_ARGS__))
+
+bool survey_has_room(const struct node *node, uint32_t workers)
+{
+    const struct cgroup *cgroup = &node->cgroup;
+    return workers == 0 || cgroup->limit_mib < 0 ||
+           cgroup->limit_mib - cgroup->used_mib >= (int64_t)workers * WORKER_NEED_MIB;
+}
+
+static void judge_room(const struct node *node, struct buffer *findings)
+{
+    const uint32_t workers = node->workers_wanted;
+    if (!survey_has_room(node, workers))
+        FIND(CHECK_DRIVER, REASON_HOST_MEMORY, LEVEL_FAIL,
+             "the cgroup's memory limit is %" PRId64 " MiB, of which %" PRId64
+             " are in use; %u GPU%s %d MiB%s",
+             node->cgroup.limit_mib, node->cgroup.used_mib, workers, workers == 1 ? " needs" : "s need",
+             WORKER_NEED_MIB, workers == 1 ? "" : " each");
+}
+
+/* Why a GPU that was asked for is not there. */
+static struct finding absence(const struct survey *survey, const char *what)
+{
+    /* That GPU may be sound, so do not have the node drained. */
+    if (survey->denied[0] != '\0')
+        return finding_of(REASON_DEVICE_DENIED, LEVEL_FAIL, "%s: CUDA shows %u, and %s", what,
+                          survey->gpu_count, survey->denied);
+    if (survey->facts & FACT_MIG)
+        return finding_of(REASON_MIG_ENABLED, LEVEL_FAIL,
+                          "MIG is on, so CUDA shows a slice and no whole GPU: %s: CUDA shows %u", what,
+                          survey->gpu_count);
+    if (survey->listed_gpus > 0 && survey->gpu_count >= survey->listed_gpus)
+        return finding_advised(finding_of(REASON_NO_GPU, LEVEL_FAIL,
+                                          "%s: CUDA_VISIBLE_DEVICES is set, and lists %u", what,
+                                          survey->listed_gpus),
+                               "correct CUDA_VISIBLE_DEVICES, and see that nvidia-smi lists the GPUs");
+    return finding_of(REASON_GPU_MISSING, LEVEL_FAIL, "%s: CUDA shows %u%s%s", what, survey->gpu_count,
+                      survey->unseen[0] != '\0' ? "; on the bus but not shown: " : "", survey->unseen);
+}
+
+static void judge_requests(const struct node *node, struct buffer *findings)
+{
+    const struct options *options = node->options;
+    char what[96];
+    TEXT_SET(what, "%u GPUs are expected", options->expect_gpus);
+    if (node->survey.gpu_count < options->expect_gpus)
+        findings_add(node, findings, CHECK_DRIVER, NO_RANK, absence(&node->survey, what));
+    FOR_EACH (name, &options->gpus[0], node_has_status(node, STATUS_USAGE) ? 0 : options->gpu_count) {
+        bool found = false;
+        for (uint32_t i = 0; i < node->gpu_count; i++)
+            found |= value_names_gpu(name, node->gpus[i]);
+        TEXT_SET(what, "GPU %s of --gpus is not there", name->text);
+        if (!found)
+            findings_add(node, findings, CHECK_DRIVER, NO_RANK, absence(&node->survey, what));
+    }
+}
+
+/* An old line of the log is not why CUDA failed if something else, such as a variable, says why. */
+static bool failed_without_a_cause(const struct node *node)
+{
+    const struct trial *trial = ledger_find(&node->ledger, CHECK_DRIVER, PURPOSE_SURVEY, NO_RANK);
+    const struct finding failure = diagnosis_finding(&node->ledger.entries[trial->first]);
+    return (failure.reason == REASON_NO_GPU || failure.reason == REASON_DRIVER_ERROR) &&
+           failure.certainty != CAUSE_KNOWN;
+}
+
+/* A lost GPU that was not to be tested only warns, unless it turns out to break NCCL for the others. The
+ * driver check finds the chosen ones. */
+static void judge_lost_gpus(const struct node *node, struct buffer *findings)
+{
+    const struct survey *survey = &node->survey;
+    const struct options *options = node->options;
+    const uint32_t asked =
+        options->gpu_count > 0 && !options->all_gpus ? options->gpu_count : survey->listed_gpus;
+    /* Only the log knows of a GPU that belongs to another container. */
+    const bool all_ours_are_here = node->gpu_count >= MAX(asked, 1) &&
+                                   survey->gpu_count >= options->expect_gpus &&
+                                   (asked > 0 || survey->lost_to_nvml == 0);
+    struct finding lost =
+        finding_of(REASON_GPU_LOST, all_ours_are_here ? LEVEL_WARN : LEVEL_FAIL, "%s", survey->lost);
+    if (survey->gpu_count > 0 || failed_without_a_cause(node))
+        history_list_lost(node, &lost);
+    if (lost.detail[0] != '\0') {
+        TEXT_ADD(lost.detail, "%s%s", survey->unseen[0] != '\0' ? "; on the bus but not shown: " : "",
+                 survey->unseen);
+        findings_add(node, findings, CHECK_DRIVER, NO_RANK, lost);
+    }
+    for (uint32_t i = 0, chosen = 0; i < survey->gpu_count; i++) {
+        if (chosen < node->gpu_count && node->gpus[chosen] == &survey->gpus[i])
+            chosen++;
+        else if (survey->gpus[i].flags & GPU_LOST)
+            FIND(CHECK_DRIVER, REASON_GPU_LOST, LEVEL_WARN, "NVML returned 15 for gpu %u",
+                 survey->gpus[i].index);
+    }
+}
+
+/* CUDA shows nothing of a GPU in MIG mode without instances, so the others would pass for the whole node. */
+static void judge_empty_mig(const struct node *node, struct buffer *findings)
+{
+    const struct survey *survey = &node->survey;
+    bool any_slice = false;
+    FOR_EACH (gpu, &survey->gpus[0], survey->gpu_count)
+        any_slice |= (gpu->flags & GPU_MIG) != 0;
+    if ((survey->facts & FACT_MIG) && !any_slice && node_wants_all_gpus(node) &&
+        survey->gpu_count >= node->options->expect_gpus)
+        FIND(CHECK_DRIVER, REASON_MIG_ENABLED, LEVEL_WARN,
+             "a GPU is not tested, since MIG is on and none of its instances is visible");
+}
+
+static void judge_lack_of_nccl(const struct node *node, struct buffer *findings)
+{
+    const bool lone = node->rank_count == 1 && node->options->nodes == 1;
+    for (uint32_t i = 0; i < node->gpu_count && options_choose(node->options, CHECK_NCCL); i++) {
+        const uint32_t architecture = node->gpus[i]->architecture;
+        if (!build_has_architecture(architecture) || build_has_nccl_for(architecture))
+            continue;
+        const struct finding lack =
+            finding_of(lone ? REASON_GPU_UNSUPPORTED : REASON_NOT_TESTED, lone ? LEVEL_WARN : LEVEL_FAIL,
+                       "this file's NCCL has no code for architecture %u, so %s", architecture,
+                       lone ? "the GPU is tested without it" : "no link between GPUs is tested");
+        findings_add(node, findings, CHECK_NCCL, NO_RANK,
+                     finding_advised(lack, "build selftest with NCCL_HOME set to an NCCL that has this GPU, "
+                                           "or in a CUDA 13 devel image"));
+        return;
+    }
+}
+
+void survey_add_findings(const struct node *node, struct buffer *findings)
+{
+    const struct survey *survey = &node->survey;
+    judge_room(node, findings);
+    if (!node->surveyed)
+        return;
+    if (survey->gpu_count > 0)
+        judge_requests(node, findings);
+    judge_lost_gpus(node, findings);
+    if (node->rank_count == 0)
+        return;
+    judge_empty_mig(node, findings);
+    judge_lack_of_nccl(node, findings);
+    if (survey->uvm_created)
+        FIND(CHECK_DRIVER, REASON_UVM_MISSING, LEVEL_WARN,
+             "/dev/nvidia-uvm was absent until our cuInit created it, which a container cannot; load it at "
+             "boot");
+    if (survey->nvml_trouble[0] != '\0' && options_choose(node->options, CHECK_HEALTH))
+        FIND(CHECK_HEALTH, REASON_NO_NVML, LEVEL_WARN,
+             "without NVML, health has only the kernel log to read: %s", survey->nvml_trouble);
+    if ((survey->facts & FACT_SMALL_SHM) && node->gpu_count > 1 && options_choose(node->options, CHECK_NCCL))
+        FIND(CHECK_DRIVER, REASON_SHM_SMALL, LEVEL_WARN,
+             "/dev/shm holds %u MiB, which NCCL can exhaust with %u GPUs; see --shm-size", survey->shm_mib,
+             node->gpu_count);
+}
