@@ -15,7 +15,7 @@ PRINTF_LIKE(3, 4) bool host_read_file(char *out, size_t size, const char *path_f
 /* A decimal of up to 18 digits, alone on the text's first line; or UNKNOWN. */
 int64_t host_parse_number(const char *text);
 
-/* The same, on the line that begins with `key` and a space. */
+/* Parses the number on the line that begins with `key` and a space. */
 int64_t host_parse_keyed_number(const char *text, const char *key);
 
 /* The version in /proc/driver/nvidia/version, or "". */

@@ -4,8 +4,7 @@
 #include "common/host_text.h"
 #include "common/protocol.h"
 
-/* The kernel's numbers for a port's state. In the two between, the link is up and the port is not yet usable.
- */
+/* The kernel's numbers for a port's state. In INIT and ARMED the link is up, but not yet usable. */
 enum { RDMA_DOWN = 1, RDMA_INIT, RDMA_ARMED, RDMA_ACTIVE, RDMA_ACTIVE_DEFER };
 
 /* The number in "4: ACTIVE", or UNKNOWN. */

@@ -5,8 +5,7 @@
 /* Loads the driver and lists the GPUs that it shows, in nvidia-smi's order, without opening a context. */
 void survey_take(struct task *task, struct survey *survey);
 
-/* Adds the driver's version, the lost GPUs, and for each of the others what must be known before a context.
- */
+/* Adds the driver's version, the lost GPUs, and what must be known of each GPU before a context. */
 void inventory_describe(struct task *task, struct survey *survey);
 
 /* After cuInit has failed: adds the lost GPUs, and the facts that may tell why. Bad memory goes into the

@@ -1,5 +1,4 @@
-/* The verdict on a burn as a whole. Its slices' failures are in the node's ledger, and so is its mean speed.
- */
+/* The verdict on a burn as a whole. The node's ledger has its slices' failures and its mean speed. */
 #include "common/util.h"
 #include "supervisor/judge/findings.h"
 

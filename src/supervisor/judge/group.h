@@ -4,8 +4,7 @@
 #include "supervisor/judge/peers.h"
 #include "supervisor/state/scope.h"
 
-/* How far the whole group's latest figures for this check lag. A lag counts only once it has been confirmed.
- */
+/* How far the whole group's latest figures for this check lag. A lag counts only once confirmed. */
 struct lag group_lag(const struct scope *scope, enum check check);
 
 /* Whether all units have failed in this trial for one known cause, which leaves nothing to isolate. */

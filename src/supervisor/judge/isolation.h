@@ -74,8 +74,7 @@ bool isolation_is_guilty(const struct isolation *isolation, int32_t unit);
 /* A failure of the kind that the unit showed most often with good partners; or NULL. */
 const struct entry *isolation_evidence(const struct unit_result *result);
 
-/* The guilty unit whose GPU this trial tried by itself, or NO_UNIT if it is no such trial of this isolation.
- */
+/* The guilty unit whose rail this trial has tried, or NO_UNIT for any other trial. */
 int32_t isolation_rail_suspect(const struct isolation *isolation, const struct trial *trial);
 
 /* A rate over the upper median of the units' rates, leaving out `unit`'s own. */

@@ -41,8 +41,7 @@ static void compare_model(const struct cluster *cluster, const struct contender 
             gpu->rank->results.states[check] >= (lag.finding.advisory ? STATE_WARN : STATE_NOT_RUN))
             continue;
         struct finding finding = finding_placed(lag.finding, check, &gpu->rank->gpu, NULL, 0);
-        finding.node = (int32_t)gpu->node;
-        TEXT_SET(finding.host, "%s", cluster->peers[gpu->node].host);
+        finding = finding_on(finding, gpu->node, cluster->peers[gpu->node].host);
         buffer_add(findings, &finding, sizeof finding);
     }
 }

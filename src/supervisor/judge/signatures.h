@@ -4,8 +4,7 @@
 #include "common/buffer.h"
 #include "common/messages.h"
 
-/* A record, or a line of the kernel's log. A line has no reason, and its call is "Xid", "SXid" or "kernel".
- */
+/* A record; or a line of the kernel's log, which has no reason and the call "Xid", "SXid" or "kernel". */
 struct sighting {
     enum reason reason;
     enum check check;

@@ -8,7 +8,6 @@ void kernel_log_open(void);
 
 enum log_state { LOG_UNREADABLE, LOG_BEHIND, LOG_READ };
 
-/* Reads on for a few milliseconds. Every line is given to `take`, and a recent one again with `recent` set.
- */
+/* Reads on for a few milliseconds. `take` gets every line, and a recent line again with `recent` set. */
 typedef void log_taker(void *context, const struct log_line *line, bool recent);
 enum log_state kernel_log_read(log_taker *take, void *context);

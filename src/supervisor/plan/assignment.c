@@ -10,14 +10,12 @@ enum {
     HURRY_BELOW_MS = 1000, /* less than the rest of a healthy battery takes */
 };
 
-/* Shares of the budget that leave room, after a hang, for the three retests that can be needed to place it.
- */
+/* These shares of the budget leave room for the three retests that it can take to place a hang. */
 static struct stall_limits limits_for(const struct options *options, int64_t budget_ms, int64_t left_ms,
                                       const struct trial *trial)
 {
     int64_t start_ms = budget_ms / (purposes[trial->purpose].traits & ISOLATING ? 6 : 3);
-    /* On a lone node nothing else can run until the driver has started, so it may take nearly all the time.
-     */
+    /* A lone node can run nothing until the driver has started, so the start may take nearly all the time. */
     if (trial->purpose == PURPOSE_SURVEY && options->nodes == 1)
         start_ms = MAX(start_ms, left_ms - options->burn_ms - budget_ms / 10 - 500);
     return (struct stall_limits){

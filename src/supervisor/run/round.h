@@ -20,3 +20,11 @@ struct ranks {
 
 /* False if the run must stop. The steps under way are then "not run". */
 bool round_run(struct run *run, struct ledger *ledger, const struct ranks *ranks);
+
+/* Runs the group checks on the units of `first`, which it takes over, and again on the rest for as long as
+ * some are blamed. */
+void groups_run(struct run *run, struct group_runs *groups, struct scope first, const struct ranks *ranks);
+
+/* Keeps collectives going during the burn, among those that have passed in `before`. */
+void groups_burn(struct run *run, struct group_runs *groups, const struct group_runs *before,
+                 const struct ranks *ranks);

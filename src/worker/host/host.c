@@ -105,8 +105,7 @@ static void read_shared_memory(struct host_facts *facts)
         facts->shm_absent = errno == ENOENT;
 }
 
-/* HAMi, vcuda, nvshare, KubeShare and Run:ai hook the driver's calls, to give each pod a share of the time.
- */
+/* HAMi, vcuda, nvshare, KubeShare and Run:ai hook the driver's calls to share a GPU's time out. */
 static bool has_slicing_preload(void)
 {
     static const char *const hooks[] = {"libvgpu.", "libcuda-control.", "libnvshare.", "libgemhook.",

@@ -21,8 +21,7 @@ struct host_facts {
     char gpu_denied[160]; /* likewise one GPU's, as is usual for those of other jobs */
 };
 
-/* Read at the first call, which must come before the driver: that can load modules and so change the facts.
- */
+/* The first call reads the facts. It must come before the driver's start, which can load modules. */
 const struct host_facts *host_facts(void);
 
 /* Moves this process to the CPUs nearest a PCI device, within those that it is allowed. */
@@ -30,8 +29,7 @@ void host_move_near(const char *pci);
 
 bool host_has_device(const char *name);
 
-/* A folder that holds libcuda.so.1 where drivers are known to be put without the loader being told; or NULL.
- */
+/* A known folder that holds libcuda.so.1 without the loader being told of it; or NULL. */
 const char *host_find_stray_driver(void);
 
 /* The lanes of the port above a PCI device, or UNKNOWN. */
