@@ -26,11 +26,6 @@ void address_format(const struct sockaddr *address, char text[static ADDRESS_BYT
     }
 }
 
-socklen_t address_size(const union address *address)
-{
-    return address->any.sa_family == AF_INET ? sizeof address->v4 : sizeof address->v6;
-}
-
 bool address_is_loopback(const char *text)
 {
     return text_starts_with(text, "127.") || strcmp(text, "::1") == 0;

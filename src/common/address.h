@@ -16,7 +16,6 @@ bool address_parse(const char *text, uint16_t port, union address *address);
 /* An IPv4 address that came through an IPv6 socket is shown as IPv4. */
 void address_format(const struct sockaddr *address, char text[static ADDRESS_BYTES]);
 
-socklen_t address_size(const union address *address);
 bool address_is_loopback(const char *text);
 
 /* Our end of a socket. Returns its port. */

@@ -3,8 +3,8 @@
 #include "common/build_info.h"
 #include "common/self.h"
 #include "common/util.h"
-#include "loader/jump.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -13,6 +13,14 @@
 #include <unistd.h>
 
 extern const char loader_image[];
+
+#if defined(__x86_64__)
+enum { MACHINE = EM_X86_64 };
+#elif defined(__aarch64__)
+enum { MACHINE = EM_AARCH64 };
+#else
+#error "add this processor's machine type here, and its jump in jump_to"
+#endif
 
 /* An ELF file at `offset` in `fd`. */
 struct program {
@@ -43,7 +51,7 @@ static bool read_headers(struct program *program)
 {
     Elf64_Ehdr *header = &program->header;
     return read_at(program, 0, header, sizeof *header) && memcmp(header->e_ident, ELFMAG, SELFMAG) == 0 &&
-           header->e_machine == JUMP_MACHINE && header->e_phnum <= COUNT_OF(program->segments) &&
+           header->e_machine == MACHINE && header->e_phnum <= COUNT_OF(program->segments) &&
            read_at(program, header->e_phoff, program->segments, header->e_phnum * sizeof(Elf64_Phdr));
 }
 
@@ -126,6 +134,26 @@ static void describe_in_auxv(char **argv, const struct program *worker, const st
         else if (entry->a_type == AT_BASE)
             entry->a_un.a_val = (uintptr_t)interpreter->base;
     }
+}
+
+/* Enters a program as the kernel does: with the stack pointer at argc, no exit handler, and no frame to
+ * return to. */
+static void jump_to(uintptr_t entry, void *stack)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("mov %0, %%rsp; xor %%edx, %%edx; xor %%ebp, %%ebp; jmp *%1"
+                     :
+                     : "D"(stack), "a"(entry)
+                     : "memory");
+#else
+    /* Where branch targets are checked, a jump through x16 may land on the start of a function. */
+    register uintptr_t target __asm__("x16") = entry;
+    __asm__ volatile("mov sp, %0; mov x0, xzr; mov x29, xzr; mov x30, xzr; br %1"
+                     :
+                     : "r"(stack), "r"(target)
+                     : "memory");
+#endif
+    __builtin_unreachable();
 }
 
 void loader_enter_worker(char **argv, struct record *failure)

@@ -32,7 +32,7 @@ static bool is_ours(const char *text, const union address *address)
     char source[ADDRESS_BYTES] = "";
     char canonical[ADDRESS_BYTES];
     const int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && connect(fd, &address->any, address_size(address)) == 0)
+    if (fd >= 0 && connect(fd, &address->any, sizeof *address) == 0)
         address_of_socket(fd, source);
     close(fd);
     address_format(&address->any, canonical);
@@ -46,7 +46,7 @@ static bool listen_on(struct dial *dial, const char *text, uint16_t port)
     dial->fd = open_socket(&address);
     setsockopt(dial->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     setsockopt(dial->fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    if (dial->fd >= 0 && bind(dial->fd, &address.any, address_size(&address)) == 0 &&
+    if (dial->fd >= 0 && bind(dial->fd, &address.any, sizeof address) == 0 &&
         listen(dial->fd, NODE_LIMIT) == 0) {
         dial->state = DIAL_LISTENING;
         return true;
@@ -95,8 +95,7 @@ static void try_next_address(struct dial *dial, const struct options *options)
     dial->fd = open_socket(&address);
     dial->until_ms = clock_ms() + CONNECT_LIMIT_MS;
     dial->state = DIAL_CONNECTING;
-    if (dial->fd < 0 ||
-        (connect(dial->fd, &address.any, address_size(&address)) != 0 && errno != EINPROGRESS)) {
+    if (dial->fd < 0 || (connect(dial->fd, &address.any, sizeof address) != 0 && errno != EINPROGRESS)) {
         dial_again(dial, strerror(errno));
         close(dial->fd);
     }

@@ -3,8 +3,7 @@
  * and whatever needs a second rank. */
 #include "worker/checks/checks.h"
 #include "worker/libraries/child.h"
-#include "worker/libraries/exercise.h"
-#include "worker/libraries/search.h"
+#include "worker/libraries/library.h"
 #include "worker/vendor/gpu.h"
 
 #include <pthread.h>

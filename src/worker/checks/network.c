@@ -72,7 +72,7 @@ static bool start_listening(struct probe *probe)
     TEXT_SET(probe->own.roce_interface, "%s", step->rdma.interface);
     task_enter(probe->task, "listen");
     probe->listener = address_parse(own, 0, &address) ? address_open_socket(&address) : -1;
-    if (probe->listener < 0 || bind(probe->listener, &address.any, address_size(&address)) != 0 ||
+    if (probe->listener < 0 || bind(probe->listener, &address.any, sizeof address) != 0 ||
         listen(probe->listener, 16) != 0)
         return task_stop(probe->task, REASON_INTERNAL_ERROR, errno, "cannot listen on %s: %s", own,
                          strerror(errno));
@@ -87,7 +87,7 @@ static bool call_partner(struct probe *probe)
     errno = EINVAL;
     if (address_parse(probe->partner.address, probe->partner.port, &address) &&
         (probe->outgoing = address_open_socket(&address)) >= 0 &&
-        (connect(probe->outgoing, &address.any, address_size(&address)) == 0 || errno == EINPROGRESS) &&
+        (connect(probe->outgoing, &address.any, sizeof address) == 0 || errno == EINPROGRESS) &&
         await(probe->task, probe->outgoing, POLLOUT, "connect", probe->task->step->limit_ms) &&
         (errno = address_connect_error(probe->outgoing)) == 0 &&
         transfer(probe->task, probe->outgoing, true, &probe->own, sizeof probe->own))

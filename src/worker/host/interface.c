@@ -1,8 +1,8 @@
 #include "worker/host/interface.h"
 
 #include "common/address.h"
+#include "common/rdma.h"
 #include "common/util.h"
-#include "worker/host/host.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -41,24 +41,11 @@ struct interface interface_holding(const char *address)
     return found;
 }
 
-/* NCCL's syntax: a list of prefixes, which ^ excludes and = makes whole names. */
-static bool is_listed(const char *name, const char *list)
-{
-    const bool excluding = *list == '^';
-    const bool exact = list[excluding] == '=';
-    for (list += excluding + exact; *list != '\0'; list += *list == ',') {
-        const size_t length = strcspn(list, ",");
-        if (length > 0 && strncmp(name, list, length) == 0 && (!exact || name[length] == '\0'))
-            return !excluding;
-        list += length;
-    }
-    return excluding;
-}
-
-/* Whether NCCL would take it, for this list of its own. */
+/* Whether NCCL would take the interface. It reads `names` as it does NCCL_IB_HCA, and NULL allows all. */
 static bool is_candidate(const struct ifaddrs *entry, const char *names, const char *family)
 {
-    return has_ip_address(entry) && (entry->ifa_flags & IFF_UP) && is_listed(entry->ifa_name, names) &&
+    return has_ip_address(entry) && (entry->ifa_flags & IFF_UP) &&
+           rdma_parse_choice(names, entry->ifa_name, 0) != RDMA_LEFT_OUT &&
            (family == NULL ||
             strcmp(family, entry->ifa_addr->sa_family == AF_INET ? "AF_INET" : "AF_INET6") == 0);
 }
@@ -137,7 +124,7 @@ static const char *default_names(const struct ifaddrs *list, const char *family)
 
 static bool is_first_of_its_name(const struct ifaddrs *list, const struct ifaddrs *entry, const char *family)
 {
-    while (!is_candidate(list, "^", family) || strcmp(list->ifa_name, entry->ifa_name) != 0)
+    while (!is_candidate(list, NULL, family) || strcmp(list->ifa_name, entry->ifa_name) != 0)
         list = list->ifa_next;
     return list == entry;
 }

@@ -71,13 +71,6 @@ static void read_port(struct task *task, struct rdma_port *port)
         port->counters[counter] = UNKNOWN;
 }
 
-static bool is_function(const char *adapter)
-{
-    char path[PATH_MAX];
-    TEXT_SET(path, "%s" ADAPTERS "%s/device/physfn", host_root(), adapter);
-    return access(path, F_OK) == 0;
-}
-
 /* A container's /sys may show the functions of all its neighbours. */
 static bool has_device_file(const char *adapter)
 {
@@ -91,14 +84,16 @@ static bool has_device_file(const char *adapter)
     return named && host_has_device(path);
 }
 
-/* `path` is ADAPTER/ports/NUMBER. */
+/* `path` is ADAPTER/ports/NUMBER. Only an SR-IOV function has the link physfn. */
 static void add_port(struct task *task, struct buffer *ports, const char *path, bool function)
 {
+    char parent[PATH_MAX];
     struct rdma_port port = {.is_function = function};
     TEXT_SET(port.adapter, "%.*s", (int)strcspn(path, "/"), path);
     port.number = (uint32_t)strtoul(basename(path), NULL, 10);
     TEXT_SET(port.name, "%s:%u", port.adapter, port.number);
-    if (is_function(port.adapter) != function || (function && !has_device_file(port.adapter)))
+    TEXT_SET(parent, "%s" ADAPTERS "%s/device/physfn", host_root(), port.adapter);
+    if ((access(parent, F_OK) == 0) != function || (function && !has_device_file(port.adapter)))
         return;
     read_port(task, &port);
     buffer_add(ports, &port, sizeof port);

@@ -1,4 +1,4 @@
-#include "worker/libraries/exercise.h"
+#include "worker/libraries/library.h"
 
 #include "worker/host/interface.h"
 #include "worker/task/log.h"

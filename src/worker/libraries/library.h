@@ -38,3 +38,17 @@ bool library_enter(struct task *task, const struct library *library, const char 
 PRINTF_LIKE(4, 5)
 bool library_stop(struct task *task, const struct library *library, enum reason reason, const char *format,
                   ...);
+
+struct search {
+    struct library found[LIBRARY_COUNT];
+    struct library hidden[LIBRARY_COUNT]; /* the newest copy that a setting has put behind the found one */
+    char program[PATH_MAX];               /* the program that links to the libraries, or "" */
+    char *settings[2];                    /* that program's LD_LIBRARY_PATH=... and LD_PRELOAD=... */
+};
+
+/* Finds the libraries that --libs means, and loads none of them into the worker. Returns false, with a
+ * warning or a failure in the record, if no library was found. */
+bool search_libraries(struct task *task, struct search *search);
+
+/* Runs verified work through a loaded library, on the open GPU. cuBLAS exercises cuBLASLt. */
+void exercise_library(struct task *task, const struct library *library);

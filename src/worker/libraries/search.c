@@ -1,4 +1,4 @@
-#include "worker/libraries/search.h"
+#include "worker/libraries/library.h"
 
 #include "common/util.h"
 #include "worker/libraries/child.h"
