@@ -20,7 +20,7 @@ PARTS := $(filter-out selftest.c,$(SUPERVISOR))
 SWEEP := $(wildcard tests/sweep/*.c) $(PARTS)
 UNIT := $(wildcard tests/unit/*.c) $(PARTS)
 ALL_SOURCES := $(sort $(SUPERVISOR) $(LOADER) $(WORKER) $(SIM_WORKER) $(SIM_DRIVER) $(UNIT) $(SWEEP) \
-	tests/sim/plain_worker.c $(wildcard src/worker/slim/*.c tests/fuzz/*.c tests/bench/*.c tests/rig/*.c))
+	tests/sim/plain_worker.c tests/sim/signatures_seen.c $(wildcard src/worker/slim/*.c tests/fuzz/*.c tests/bench/*.c tests/rig/*.c))
 
 checked = $(patsubst %,build/obj/sanitized/%.o,$(1))
 $(eval $(call compile_rules,sanitized,$(SANITIZE)))
@@ -51,8 +51,8 @@ endef
 $(eval $(call sim_rules,sim,plain,))
 $(eval $(call sim_rules,sanitized,checked,$(SANITIZE),$$(SANITIZE)))
 
-build/selftest-sim: $(call plain,$(SIM_SUPERVISOR) $(LOADER)) build/sim/worker_info.o src/loader/image.S
-	$(call link_with_worker,build/sim)
+build/selftest-sim: $(call plain,$(SIM_SUPERVISOR) $(LOADER) tests/sim/signatures_seen.c) build/sim/worker_info.o src/loader/image.S
+	$(call link_with_worker,build/sim,-Xlinker --wrap=signature_find)
 
 build/sim/rig: $(call plain,$(call rigged,$(SIM_WORKER))) $(OUT)/kernels.o build/sim/libcuda.so.1
 	$(link_with_stand_ins)

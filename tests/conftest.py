@@ -1,25 +1,45 @@
 import fcntl
 import re
 import signal
+import tempfile
 
 import harness
 import images
 import pytest
 
 REASONS_FAILED = pytest.StashKey()
+MARKS = pytest.StashKey()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--every-reason", action="store_true", help="fail unless the run sees every reason")
+    parser.addoption(
+        "--every-reason", action="store_true", help="fail unless the run sees every reason and signature"
+    )
 
 
-def pytest_configure():
+def pytest_configure(config):
     """Children inherit ignored and blocked signals, as under nohup or in the background of a script."""
+    share_marks(config)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     kept = {signal.SIGPIPE, signal.SIGXFSZ}  # Python ignores these, and subprocess restores them
     for number in signal.valid_signals() - kept:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
+
+
+def share_marks(config):
+    """The simulator marks the signatures that fire in one file, which all of pytest's workers share."""
+    if hasattr(config, "workerinput"):
+        harness.usual_environment["SIM_SIGNATURES_FILE"] = config.workerinput["marks"]
+        return
+    marks = config.stash[MARKS] = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115
+    marks.truncate(4096)
+    harness.usual_environment["SIM_SIGNATURES_FILE"] = marks.name
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["marks"] = node.config.stash[MARKS].name
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses
@@ -90,6 +110,15 @@ def unseen_reasons(stats):
     return sorted(names - seen - {"not_run", "skipped"})  # these two are outcomes of steps, never of runs
 
 
+def unfired_signatures(marks):
+    table = (
+        (harness.ROOT / "src/supervisor/judge/signature_table.c").read_text().partition("signatures[] = {")[2]
+    )
+    rows = re.findall(r"^    (\{.*)", table, re.M)
+    assert len(rows) > 60
+    return [f"\n{row[:100]}" for row, fired in zip(rows, marks.read(), strict=False) if not fired]
+
+
 def reporter_of(config):
     """None in a worker of pytest-xdist, which sees only its share of the tests."""
     return None if hasattr(config, "workerinput") else config.pluginmanager.get_plugin("terminalreporter")
@@ -99,8 +128,8 @@ def pytest_sessionfinish(session):
     reporter = reporter_of(session.config)
     if reporter is None or session.exitstatus != 0 or not session.config.getoption("--every-reason"):
         return
-    if unseen := unseen_reasons(reporter.stats):
-        reporter.write_line(f"\nno line had these reasons: {' '.join(unseen)}", red=True)
+    if unseen := unseen_reasons(reporter.stats) + unfired_signatures(session.config.stash[MARKS]):
+        reporter.write_line(f"\nno run had these reasons or signatures: {' '.join(unseen)}", red=True)
         if "skipped" not in reporter.stats:  # a machine without root or namespaces cannot stage them all
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
             session.config.stash[REASONS_FAILED] = 1

@@ -167,7 +167,7 @@ def test_one_wrong_sum_in_a_later_collective_fails_the_run(tmp_path):
 def test_a_node_that_burns_slower_than_the_others_is_named(node):
     results = burn_nodes(["speed:gemm=70" * (n == node) for n in range(3)])
     expect_culprits(results, {node: ("slow", "burn_slow")})
-    assert "70% of its like on 3 nodes" in results[node]["detail"]
+    assert "70% of the median of the same model on 3 nodes" in results[node]["detail"]
     assert (results[node]["checks"]["burn"], results[1]["healthy_nodes"]) == ("fail", 2)
 
 
@@ -181,7 +181,7 @@ def test_a_mild_lag_or_one_between_two_nodes_warns(faults):
 def test_a_setting_that_explains_a_nodes_lag_is_named_instead():
     results = burn_nodes(["", "speed:gemm=70 sensor:power_limit=400000", ""])
     expect_culprits(results, {1: ("slow", "power_limited")})
-    assert "70% of its like" in results[1]["detail"] and "nvidia-smi -pl" in results[1]["remedy"]
+    assert "70% of the median" in results[1]["detail"] and "nvidia-smi -pl" in results[1]["remedy"]
 
 
 @pytest.mark.parametrize(("watts", "reason"), [(600, "burn_slow"), (400, "power_limited")])

@@ -189,7 +189,7 @@ def test_a_healthy_cluster_keeps_its_workers(tmp_path, adapters):
     env = {node: host | {"STARTS": tmp_path / str(node)} for node in range(4)}
     for result in Cluster(SIM, 4, "--only", "comm", "--expect-rdma", adapters, gpus=3).run(env=env):
         result.expect("pass")
-    assert all(3 <= (tmp_path / str(node)).stat().st_size <= 2 * 3 for node in range(4))
+    assert all(3 <= (tmp_path / str(node)).stat().st_size - adapters <= 2 * 3 for node in range(4))
 
 
 def test_a_rehearsal_takes_p2p_where_nccl_allows_it(sim):

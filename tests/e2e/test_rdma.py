@@ -262,14 +262,14 @@ def test_slow_firmware_is_asked_only_for_the_most_telling_counters(rdma, changer
     assert {facts["counters"] for facts in result.ports.values()} == {"link_downed=0"}
 
 
-def test_many_functions_are_bounded(rdma):
+def test_all_functions_that_we_were_given_are_read(rdma):
     files = port(200)
     for number in range(100):
         files |= port(number, {"/device/physfn": "", f"/device/infiniband_verbs/uverbs{number}": ""})
         files |= {f"dev/infiniband/uverbs{number}": ""} if number >= 30 else {}
     found = rdma(files, *EXPECT, program=SANITIZED).expect("pass").ports
-    assert list(found) == [f"mlx5_{number}:1" for number in [200, *range(30, 93)]] + ["others"]
-    assert found["others"] == {"unread": "7"} and "counters" not in found["mlx5_30:1"]
+    assert list(found) == [f"mlx5_{number}:1" for number in [200, *range(30, 100)]]
+    assert "counters" not in found["mlx5_30:1"]
 
 
 @pytest.mark.parametrize(

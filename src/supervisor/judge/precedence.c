@@ -31,8 +31,9 @@ static bool explains(const struct options *options, const struct finding *cause,
         return false;
     if (cause->reason == effect->reason)
         return reason_is(cause->reason, OF_NODE) ||
-               (cause->cause != 0 && cause->cause == effect->cause &&
-                strcmp(cause->uuid, effect->uuid) == 0 && (cause->check != CHECK_HEALTH || same_card)) ||
+               (cause->certainty != CAUSE_UNKNOWN && cause->certainty == effect->certainty &&
+                cause->cause == effect->cause && strcmp(cause->uuid, effect->uuid) == 0 &&
+                (cause->check != CHECK_HEALTH || same_card)) ||
                (same_card && (cause->check == CHECK_HEALTH || effect->check == CHECK_HEALTH));
     if (reason_is(cause->reason, EXPLAINS(symptoms)))
         return reaches(cause, effect);

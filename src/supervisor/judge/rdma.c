@@ -110,8 +110,8 @@ static void judge_states(struct look *look, bool checked)
              (checked && named_down > 0 && in_use < active))
         note(look, NULL,
              finding_of(REASON_RDMA_DOWN, level,
-                        "%u RDMA ports are in use; the wrong ports are active (%s): NCCL_IB_HCA%s", in_use,
-                        left_out, lacking + 1));
+                        "of the RDMA ports, %u are in use; the wrong ports are active (%s): NCCL_IB_HCA%s",
+                        in_use, left_out, lacking + 1));
     else if (checked && named_down > 0)
         note(look, NULL, finding_of(REASON_RDMA_DOWN, LEVEL_WARN, "NCCL_IB_HCA%s", lacking + 1));
     if (checked && active > 0 && in_use + named_down == 0)

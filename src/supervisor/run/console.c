@@ -126,9 +126,11 @@ void console_burn_finding(const struct run *run, uint32_t rank, struct finding f
     if (run->options.quiet)
         return;
     node_name_rank(&run->node, rank, name, sizeof name);
-    console_print(run, "%-8s %s%s: %s: %s", fatal ? "fail" : "warn", name, fatal ? " drops out" : "",
-                  reasons[finding.reason].name, finding.detail);
     finding = finding_placed(finding, CHECK_BURN, node_gpu(&run->node, rank), name, run->options.seed);
+    /* The detail begins with the GPU's name, unless the finding is the whole node's. */
+    console_print(run, "%-8s %s%s: %s: %s", fatal ? "fail" : "warn", name, fatal ? " drops out" : "",
+                  reasons[finding.reason].name,
+                  finding.detail + (finding.gpu != NO_GPU ? strlen(name) + strlen(": ") : 0));
     if (!output.stalled)
         buffer_add(&output.told, &finding, sizeof finding);
 }
