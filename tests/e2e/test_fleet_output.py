@@ -143,3 +143,14 @@ def test_the_page_draws_the_pairs_of_a_group(tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "allreduce between nodes" in page
     assert (page.count('"cell lag"'), page.count('"cell pass"')) == (6, 6)
+
+
+def test_the_page_draws_the_most_uneven_pairs_of_gpus(kinds, tmp_path):
+    fleet = list(varied(kinds["good"], 20, noise=0.002))
+    for number, report in enumerate(fleet):
+        report["pairs"] = {"gpus": [2, 5], "gbps": [[0, 360], [120 if number == 17 else 355, 0]]}
+    fleet[3]["pairs"]["gbps"][1] = None
+    found = Output("--html", tmp_path / "page.html", save(tmp_path / "reports", fleet))
+    first = (tmp_path / "page.html").read_text().split('<figure class="links')[1]
+    assert "as n017 reported it" in first and first.count('"cell lag"') == 1
+    assert "gpu 5 and gpu 2: 120 GB/s" in first and "3.json:1: pairs is not a square" in found.errors

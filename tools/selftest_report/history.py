@@ -160,6 +160,7 @@ def _merged(results: list[Node]) -> Node:
     for earlier in (result for result in reversed(results) if result is not node):
         _keep_figures(node, earlier)
         node.labels, node.matrices = node.labels or earlier.labels, node.matrices or earlier.matrices
+        node.pairs = node.pairs or earlier.pairs
     node.findings, node.earlier_failure = findings, cleared
     node.blamed |= {finding.gpu for finding in findings if is_grave(finding)} - {-1}
     node.failed = any(finding.level is Level.FAIL for finding in findings)

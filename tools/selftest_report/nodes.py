@@ -63,6 +63,18 @@ class Links:
     links: list[Link]
 
 
+class Pairs(NamedTuple):
+    """The speeds between a node's GPUs, kept small since every node has them."""
+
+    gpus: list[int]
+    gbps: array[float]  # row after row; 0 where nothing was measured
+
+    def as_links(self) -> Links:
+        names = {at: f"gpu {gpu}" for at, gpu in enumerate(self.gpus)}
+        links = [Link(divmod(at, len(names)), gbps) for at, gbps in enumerate(self.gbps) if gbps]
+        return Links("p2p between GPUs", names, links)
+
+
 @dataclass
 class Gpu:
     index: int
@@ -99,6 +111,7 @@ class Node:
     group_size: int = 1
     labels: dict[str, str] = field(default_factory=dict)
     matrices: list[Links] = field(default_factory=list)
+    pairs: Pairs | None = None
     hearsay: bool = False  # known only from node 0
     earlier_failure: str = ""  # the reason of a failure that a later run has cleared
 

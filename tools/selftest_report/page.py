@@ -11,7 +11,7 @@ from pathlib import Path
 
 from . import charts, matrix
 from .history import natural
-from .nodes import CURVES, Gpu, Kind, Node
+from .nodes import CURVES, Gpu, Kind, Node, Pairs
 from .summary import State, Summary, Table, counted, in_words
 
 DOCTYPE = "<!doctype html>"
@@ -20,7 +20,7 @@ HEAD = """<html lang="en"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 OPEN_ROWS = 25
 MOST_CURVES = 16
-MOST_MATRICES = 12
+MOST_ACROSS, MOST_WITHIN = 12, 6  # matrices
 
 
 def _period(nodes: list[Node]) -> str:
@@ -90,19 +90,25 @@ def _table(table: Table, labels: Filter, anchored: set[str]) -> Iterator[str]:
     yield "</table></details>"
 
 
+def _evenness(pairs: Pairs) -> float:
+    return min(filter(None, pairs.gbps)) / max(pairs.gbps)
+
+
 def _matrices(summary: Summary, labels: Filter) -> Iterator[str]:
-    found = [(node, links) for node in summary.nodes if node.kind is Kind.FULL for links in node.matrices]
-    if not found:
+    nodes = [node for node in summary.nodes if node.kind is Kind.FULL]
+    across = [(node, links) for node in nodes for links in node.matrices]
+    within = [(node, node.pairs) for node in nodes if node.pairs]
+    across.sort(key=lambda found: matrix.worst_share(found[1]))
+    within.sort(key=lambda found: _evenness(found[1]))
+    drawn = across[:MOST_ACROSS] + [(node, pairs.as_links()) for node, pairs in within[:MOST_WITHIN]]
+    if not drawn:
         return
-    found.sort(key=lambda pair: matrix.worst_share(pair[1]))
     yield "<h2>Links</h2><p>Each cell is a pair that was tested, in GB/s; point at one for its names."
     yield f" Orange is over {1 - matrix.LAG_SHARE:.0%} behind the best, red failed, and blank was not tested."
-    if len(found) > MOST_MATRICES:
-        yield f" These are the {MOST_MATRICES} most uneven of {len(found):,}."
+    if len(across) + len(within) > len(drawn):
+        yield f" These are the most uneven of {len(across) + len(within):,}."
     yield '<div class="charts wide">'
-    yield from (
-        matrix.figure(node.host, links, labels.classes(node)) for node, links in found[:MOST_MATRICES]
-    )
+    yield from (matrix.figure(node.host, links, labels.classes(node)) for node, links in drawn)
     yield "</div>"
 
 

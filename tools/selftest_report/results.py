@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from array import array
+from itertools import chain
 from typing import Any, TypeVar
 
 from .nodes import (
@@ -19,6 +21,7 @@ from .nodes import (
     Links,
     Malformed,
     Node,
+    Pairs,
     is_grave,
     printable,
 )
@@ -209,6 +212,15 @@ def _matrices(document: Fields, steps: list[Fields]) -> list[Links]:
     return [Links(f"{check} between nodes", names, list(links.values())) for check, links in checks.items()]
 
 
+def _pairs(pairs: Fields) -> Pairs | None:
+    gpus, rows = pairs.get("gpus", list[int]()), pairs.get("gbps", list[list[float]]())
+    with contextlib.suppress(TypeError, OverflowError):
+        gbps = array("f", chain.from_iterable(rows))
+        if set(map(type, gpus)) <= {int} and len(gbps) == len(gpus) ** 2 and sum(gbps) < MOST_NUMBER:
+            return Pairs(gpus, gbps) if max(gbps, default=0) > 0 else None
+    raise Malformed("pairs is not a square matrix of numbers")
+
+
 def _kernel(document: Fields, metrics: dict[str, float]) -> str:
     if products := document.text("products"):
         return sys.intern(KERNELS.get(products, products))
@@ -258,6 +270,7 @@ def _own(document: Fields, entries: list[Fields], written: float) -> Node:
         group_size=group_size,
         labels={sys.intern(printable(key)): sys.intern(labels.text(key)) for key in labels.values},
         matrices=_matrices(document, steps) if steps else [],
+        pairs=_pairs(document.part("pairs")) if "pairs" in document.values else None,
     )
 
 
