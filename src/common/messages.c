@@ -93,5 +93,7 @@ bool conclusion_accept(struct conclusion *conclusion)
         valid &= isfinite(conclusion->slowest[i].ratio) != 0;
     }
     TERMINATE(conclusion->transport);
-    return valid;
+    TERMINATE(conclusion->crew.master);
+    /* The master's address goes into the command's environment. */
+    return valid && conclusion->crew.master[strspn(conclusion->crew.master, "0123456789abcdef.:")] == '\0';
 }

@@ -71,6 +71,7 @@ struct stage {
     uint32_t longest_step_ms;
     uint32_t budget_ms; /* without --burn */
     uint32_t unused;
+    char address[ADDRESS_BYTES]; /* its end of the link to node 0 */
 };
 
 enum certainty { CAUSE_UNKNOWN, CAUSE_GUESSED, CAUSE_KNOWN };
@@ -127,8 +128,9 @@ enum order_kind {
     ORDER_START,
     ORDER_CANCEL,
     ORDER_CANCEL_AS_HUNG,
-    ORDER_BURN,        /* within the assignment's limit_ms */
-    ORDER_READ_HEALTH, /* with the stall limits for a budget of limit_ms */
+    ORDER_BURN,          /* within the assignment's limit_ms */
+    ORDER_READ_HEALTH,   /* with the stall limits for a budget of limit_ms */
+    ORDER_MEASURE_AGAIN, /* the local checks in the assignment's flags, a bit each */
     ORDER_COUNT
 };
 
@@ -160,6 +162,18 @@ struct hosts {
     char text[2048];
 };
 
+/* The nodes that go on when --min-nodes has left others out. Otherwise it is all zeros. */
+struct crew {
+    uint32_t count;
+    uint8_t nodes[NODE_LIMIT / 8]; /* a bit each */
+    char master[ADDRESS_BYTES];    /* the first one's address */
+};
+
+static inline bool crew_has(const struct crew *crew, uint32_t node)
+{
+    return node < NODE_LIMIT && (crew->nodes[node / 8] >> node % 8 & 1);
+}
+
 /* Node 0's last word to a node, after the findings. */
 struct conclusion {
     struct results results; /* of the checks across nodes */
@@ -173,6 +187,7 @@ struct conclusion {
         char host[HOST_BYTES];
     } slowest[SLOWEST_COUNT];
     char transport[TRANSPORT_BYTES];
+    struct crew crew;
 };
 
 /* Nothing run, and no figures. */

@@ -204,8 +204,11 @@ enum reason_trait {
       "check the cables, switches and filters between the two ends") \
     X(UNATTRIBUTED, "unattributed", SUSPECT, IS_BREAKDOWN, \
       "test the suspects beside others that are known to be good") \
+    X(SPARES_UNUSABLE, "spares_unusable", PEER, 0, \
+      "run selftest first with --healthy-out, and launch the job on that list; or pass it $NNODES") \
     X(PEER_FAILED, "peer_failed", PEER, 0, \
       "follow the remedy of the node that is named, or leave it out with --min-nodes") \
+    X(SWITCHED_OFF, "switched_off", INCOMPLETE, 0, "take --skip all away, or unset SELFTEST_SKIP") \
     X(BUDGET_EXCEEDED, "budget_exceeded", INCOMPLETE, 0, "raise --budget") \
     X(NOT_TESTED, "not_tested", INCOMPLETE, WORKER_GOES_ON, "ask only for what applies to this node")
 

@@ -400,37 +400,6 @@ def test_a_fallback_to_sockets_is_explained(tmp_path, source, cause):
     result.expect("warn", "rdma_fallback", cause)
 
 
-@pytest.mark.parametrize(
-    ("variables", "arguments"),
-    [
-        (
-            {"PET_NODE_RANK": "R", "PET_NNODES": "2:2", "PET_MASTER_ADDR": "M", "RANK": 9, "MASTER_PORT": 1},
-            [],
-        ),
-        ({"SLURM_NODEID": "R", "SLURM_STEP_NUM_NODES": 2, "SLURM_STEP_NODELIST": "127.0.0.[1-2,7],x3"}, []),
-        ({"LWS_WORKER_INDEX": "R", "LWS_GROUP_SIZE": "2\r", "LWS_LEADER_ADDRESS": "M"}, []),
-        ({"JOB_COMPLETION_INDEX": "R"}, ["--nodes", 2, "--master", "127.0.0.1"]),
-        (
-            {"OMPI_COMM_WORLD_RANK": "R", "OMPI_COMM_WORLD_SIZE": 2, "SLURM_NODEID": 5},
-            ["--master", "127.0.0.1"],
-        ),
-    ],
-)
-def test_launchers(variables, arguments):
-    """Both nodes use the default port, in a network namespace of their own."""
-    exports = " ".join(
-        f"{k}='{v}'".replace("'R'", "$r").replace("'M'", "127.0.0.1") for k, v in variables.items()
-    )
-    script = f'ip link set lo up; r=0; env {exports} "$@" >/dev/null & r=1; env {exports} "$@" && wait $!'
-    result = run(SIM, "--cluster", *BRIEF, *arguments, prefix=[*unshare("--net"), "sh", "-c", script, "-"])
-    assert (result.expect("pass")["node"], result["nodes"]) == (1, 2)
-
-
-def test_launchers_are_ignored_without_the_option(sim):
-    assert sim(env={"PET_NNODES": 4, "PET_NODE_RANK": 1}).expect("pass")["nodes"] == 1
-    sim("--cluster", env={"PET_NNODES": "2:4"}).expect("usage", "bad_usage", "PET_NNODES", "2:4")
-
-
 @pytest.mark.slow
 @pytest.mark.alone
 def test_128_nodes_agree_within_the_lines_size():

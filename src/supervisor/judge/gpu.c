@@ -4,7 +4,7 @@
 #include "supervisor/judge/diagnosis.h"
 
 /* Between healthy runs, the host's speeds can fall 20% below their median, and the GPU's only 5%. */
-static const struct floor host_shares = {0.8001, 0};
+const struct floor host_shares = {0.8001, 0};
 
 static bool is_tolerated_occupancy(const struct node *node, const struct entry *entry)
 {

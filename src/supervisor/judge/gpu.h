@@ -3,6 +3,8 @@
 
 #include "supervisor/judge/peers.h"
 
+extern const struct floor host_shares; /* as peer_shares, for a speed that depends on the host */
+
 /* Whether the rank must keep to a small footprint: by option, because its GPU is partitioned, or because the
  * GPU's being occupied is tolerated. */
 bool gpu_is_shared(const struct node *node, uint32_t rank);

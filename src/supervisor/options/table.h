@@ -20,7 +20,8 @@
       option_duration, .least = 1000, .takes_zero = true) \
     X(uint32_t, only, "only", "LIST", "run only these checks or families; driver always runs", \
       option_checks, .list = true) \
-    X(uint32_t, skip, "skip", "LIST", "leave these checks or families out", option_checks, .list = true) \
+    X(uint32_t, skip, "skip", "LIST", "leave these checks or families out; all is an off switch", \
+      option_checks, .list = true) \
     X(struct gpu_name[RANK_LIMIT], gpus, "gpus", "LIST", \
       "test only these: all, indices as nvidia-smi's, 0-3, UUIDs, PCI addresses, /dev/nvidia2", option_gpu, \
       .list = true) \
@@ -35,6 +36,7 @@
       "fail with fewer active RDMA ports; sends data through each", option_count, 0, 1024) \
     X(double[METRIC_COUNT], minimum, "min", "METRIC=VALUE", "fail below this floor; repeatable", \
       option_minimum, .list = true) \
+    X(bool, allow_no_gpu, "allow-no-gpu", NULL, "only warn if no NVIDIA GPU is on the bus", option_switch) \
     X(bool, strict, "strict", NULL, "warnings fail", option_switch) \
     X(bool[REASON_COUNT], tolerated, "tolerate", "LIST", "these reasons or statuses, or all, only warn", \
       option_tolerated, .list = true) \

@@ -4,7 +4,11 @@
 
 #include "common/buffer.h"
 
+#include <errno.h>
+#include <signal.h>
 #include <sys/types.h>
+
+enum { FILE_CHILD_SIGNAL = SIGUSR1 }; /* ends a child, which first removes its draft */
 
 struct file_child {
     const char *option;
@@ -17,8 +21,9 @@ struct file_child {
 void file_child_start(struct file_child *file, int (*access)(const char *path, const struct buffer *content),
                       const struct buffer *content);
 
-/* Starts to find out whether the file could be written, and changes nothing. */
-void file_child_probe(struct file_child *file);
+/* Starts to find out whether the file could be written, and is none of the `others`: paths, each with its
+ * terminator. It changes nothing. */
+void file_child_probe(struct file_child *file, const struct buffer *others);
 
 void file_child_write(struct file_child *file, const struct buffer *content);
 
@@ -27,3 +32,9 @@ bool file_child_is_done(struct file_child *file);
 
 /* What went wrong, including that the access has not ended; or NULL. */
 const char *file_child_trouble(struct file_child *file);
+
+/* Whether the errno tells of our own lack of processes, memory or descriptors, and nothing of the file. */
+static inline bool file_child_lacked_means(int error)
+{
+    return error == EAGAIN || error == ENOMEM || error == EMFILE || error == ENFILE;
+}

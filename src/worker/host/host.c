@@ -142,7 +142,7 @@ const struct host_facts *host_facts(void)
     host_parse_module_version(version, facts.module_version, sizeof facts.module_version);
     read_devices(&facts);
     read_shared_memory(&facts);
-    facts.facts |= read_kind(&facts);
+    facts.facts |= read_kind(&facts) | (facts.bus_readable && facts.gpu_count == 0 ? FACT_EMPTY_BUS : 0U);
     facts.partitioned = has_slicing_preload() || (facts.facts & FACT_WSL);
     known = true;
     return &facts;
