@@ -181,6 +181,7 @@ def test_a_bad_list_of_hosts_is_refused(logs, text, message):
         ("--only nccl --gpus 0,1", "corrupt:nccl@1", "--only nccl --gpus 1,2", "--only nccl", "failed"),
         ("--only nccl", "corrupt:nccl@1", "--only nccl --gpus 1", "--only nccl", "failed"),
         ("--only pcie", "corrupt:h2d@1", "--only pcie --shared", "--only pcie", "failed"),
+        ("--only pcie", "corrupt:h2d@1", "--skip all", "--only pcie", "failed"),
         ("--only pcie", "corrupt:h2d@1", "--only pcie --gpus 2", "--only pcie", "failed"),
         ("--only health,pcie", "sensor:width=8", "--only launch", "--only health,pcie", "warned"),
     ],

@@ -18,7 +18,7 @@ OF_GROUPS = WITHIN_NODES | {
 OF_THE_RUN = {
     "interrupted", "bad_usage", "command_not_found", "command_not_runnable", "internal_error",
     "report_failed", "unknown_variable", "peer_failed", "peer_missing", "master_lost", "budget_exceeded",
-    "not_tested", "spares_unusable", "out_of_time", "unread",
+    "not_tested", "spares_unusable", "switched_off", "out_of_time", "unread",
 }  # fmt: skip
 OF_ABSENT_GPUS = {"gpu_missing", "gpu_lost"}
 OF_THE_GROUP = {"master_unreachable", "cluster_mismatch", "not_cleared"}
