@@ -16,7 +16,7 @@ usage() {
     cat <<'EOF'
 Usage: ./build.sh [--arch LIST] [--slim] [--cpu aarch64] [COMMAND]
 
-  build                   make build/selftest (the default)
+  build                   make build/selftest and build/selftest-slim (the default)
   run [OPTION]...         build, then run the self-test with these options
   sim                     make build/selftest-sim, which needs no GPU
   test [--all] [PYTEST-ARG]...  install what the quick tests, or all, need and run them; needs no GPU
@@ -27,7 +27,8 @@ Usage: ./build.sh [--arch LIST] [--slim] [--cpu aarch64] [COMMAND]
   bench-scale             measure how time and memory grow with GPUs and nodes, in the simulator
   lint                    check formatting, run the linters, compile with warnings as errors
 
-For build, run and package, --arch 80,90 keeps only the code for those GPUs, and --slim leaves cuBLASLt out.
+For build, run and package, --arch 80,90 keeps only the code for those GPUs, and --slim makes build/selftest
+the slim file too, which leaves cuBLASLt out.
 For build and sim, --cpu aarch64 cross-builds on x86-64, into build/aarch64/build.
 CUDA_HOME and NCCL_HOME name an installed toolkit. See docs/building.md.
 EOF
@@ -86,7 +87,7 @@ build | sim | help | -h | --help) ;;
 esac
 
 case $command in
-build) (build_targets selftest) ;;
+build) build_both ;;
 run)
     (build_targets selftest)
     exec "$root/build/selftest" "$@"

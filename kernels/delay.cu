@@ -1,12 +1,5 @@
 // Occupies the stream for a given time.
-#include "kernels/device.cuh"
-
-static inline __device__ uint64_t now_ns()
-{
-    uint64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-}
+#include "kernels/instructions.cuh"
 
 KERNEL(delay, delay_args)
 {

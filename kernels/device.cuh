@@ -1,5 +1,5 @@
-// What every kernel file needs. All but sm.cu's walk their work with a grid stride and use no barrier, so the
-// simulator can run them from this source, one thread after another.
+// What every kernel file needs. All but those of `sm` and the products walk their work with a grid stride and
+// use no barrier, so the simulator can run them from this source, one thread after another.
 #pragma once
 
 #include "kernels/kernels.h"

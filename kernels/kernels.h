@@ -10,7 +10,7 @@
 #define SHARED_FUNCTION static inline
 #endif
 
-/* X(ID, name) */
+/* X(ID, name). Those from sm_unit to multiply_portable take all of a multiprocessor's shared memory. */
 #define KERNELS(X) \
     X(PATTERN_FILL, pattern_fill) \
     X(PATTERN_VERIFY, pattern_verify) \
@@ -23,6 +23,10 @@
     X(REAL_VERIFY, real_verify) \
     X(SM_UNIT, sm_unit) \
     X(SM_REGISTERS, sm_registers) \
+    X(SM_MATRICES, sm_matrices) \
+    X(MULTIPLY_HOPPER, multiply_hopper) \
+    X(MULTIPLY_PORTABLE, multiply_portable) \
+    X(MULTIPLY_ANY, multiply_any) \
     X(SUM_PARTS, sum_parts) \
     X(SUM_FINISH, sum_finish) \
     X(ADD, add) \
@@ -56,7 +60,14 @@ struct tally {
     uint64_t index; /* these three describe one of the wrong values */
     uint64_t expected;
     uint64_t actual;
+    uint64_t stalls; /* waits within a kernel that gave up */
 };
+
+/* CUDA's CUtensorMap, by which Hopper's copy engine moves boxes of BOX_LINES lines of a matrix of words. */
+struct __attribute__((aligned(128))) tensor_map {
+    uint64_t opaque[16];
+};
+enum { BOX_LINES = 128, BOX_LINE_BYTES = 128 };
 
 /* A bijection in which every input bit reaches every output bit. */
 SHARED_FUNCTION uint64_t scramble(uint64_t value)

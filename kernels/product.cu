@@ -48,28 +48,28 @@ KERNEL(operand_fill, operand)
     }
 }
 
-// Works from the seeds, not from the operands in memory, so it also exposes a corrupt operand.
+// Works from the seeds, not from the operands in memory, so it also exposes a corrupt operand. A thread adds
+// one part of a sum to the cleared answers.
 KERNEL(product_answers, product_args)
 {
-    for (uint64_t i = thread_index(); i < uint64_t{PERIOD_A} * PERIOD_B; i += thread_count()) {
-        const auto row = static_cast<uint32_t>(i % PERIOD_A);
-        const auto column = static_cast<uint32_t>(i / PERIOD_A);
-        if (row >= args.a.vectors || column >= args.b.vectors)
-            continue;
-        uint32_t position = 0;
-        uint32_t end = args.a.depth;
+    const uint32_t sums = PERIOD_A * PERIOD_B;
+    FOR_ITEMS (i, sums * answer_parts(args.a.depth)) {
+        const uint32_t row = i % PERIOD_A;
+        const uint32_t column = i % sums / PERIOD_A;
+        uint32_t position = i / sums * ANSWER_PART_TERMS;
+        uint32_t end =
+            position + ANSWER_PART_TERMS < args.a.depth ? position + ANSWER_PART_TERMS : args.a.depth;
         if (args.a.kind == OPERAND_SPARSE || args.b.kind == OPERAND_SPARSE) {
             position = args.a.kind == OPERAND_SPARSE ? operand_sparse_position(args.a, row)
                                                      : operand_sparse_position(args.b, column);
-            end = position + 1;
+            end = i < sums ? position + 1 : 0;
         }
+        if (row >= args.a.vectors || column >= args.b.vectors || position >= end)
+            continue;
         int64_t sum = 0;
         for (; position < end; position++)
             sum += operand_value(args.a, row, position) * operand_value(args.b, column, position);
-        at<uint64_t>(args.answers)[i] = args.a.element == ELEMENT_FP64 ? double_bits(static_cast<double>(sum))
-                                        : args.a.element == ELEMENT_INT8
-                                            ? static_cast<uint32_t>(sum)
-                                            : float_bits(static_cast<float>(sum));
+        increment(at<uint64_t>(args.answers) + i % sums, static_cast<uint64_t>(sum));
     }
 }
 
@@ -79,10 +79,16 @@ KERNEL(product_verify, product_args)
     for (uint64_t i = thread_index(); i < uint64_t{args.a.vectors} * args.b.vectors; i += thread_count()) {
         const uint32_t row = static_cast<uint32_t>(i) % args.a.vectors;
         const uint32_t column = static_cast<uint32_t>(i) / args.a.vectors;
-        tally_compare(args.tally, i,
-                      at<const uint64_t>(args.answers)[column % PERIOD_B * PERIOD_A + row % PERIOD_A],
-                      args.a.element == ELEMENT_FP64 ? at<const uint64_t>(args.product)[i]
-                                                     : at<const uint32_t>(args.product)[i]);
+        const int64_t sum = at<const int64_t>(args.answers)[column % PERIOD_B * PERIOD_A + row % PERIOD_A];
+        const auto small = static_cast<int32_t>(sum);
+        if (args.a.element == ELEMENT_FP64)
+            tally_compare(args.tally, i, double_bits(static_cast<double>(sum)),
+                          at<const uint64_t>(args.product)[i]);
+        else
+            tally_compare(args.tally, i,
+                          args.a.element == ELEMENT_INT8 ? static_cast<uint32_t>(small)
+                                                         : float_bits(static_cast<float>(small)),
+                          at<const uint32_t>(args.product)[i]);
     }
     tally_block(args.tally);
 }

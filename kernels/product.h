@@ -20,6 +20,13 @@ enum element {
  * lines up with them. */
 enum { PERIOD_A = 127, PERIOD_B = 131 };
 
+enum { ANSWER_PART_TERMS = 256 }; /* one thread's share of an answer */
+
+SHARED_FUNCTION uint32_t answer_parts(uint32_t depth)
+{
+    return (depth + ANSWER_PART_TERMS - 1) / ANSWER_PART_TERMS;
+}
+
 enum operand_kind {
     OPERAND_DENSE,
     OPERAND_SPARSE,    /* a vector is zero but in one position */
@@ -67,7 +74,7 @@ struct product_args {
     struct operand a;
     struct operand b;
     uint64_t product;
-    uint64_t answers; /* for each set of twins its bits in 8 bytes, or its real_answer */
+    uint64_t answers; /* for each set of twins its sum in an int64_t, or its real_answer */
     uint64_t tally;
     uint64_t strays; /* a real_strays */
 };

@@ -50,13 +50,13 @@ static inline __device__ void add_to(double *sum, double amount)
 KERNEL(real_answers, product_args)
 {
     const uint32_t sums = args.a.period * args.b.period;
-    FOR_ITEMS (i, sums * real_parts(args.a.depth)) {
+    FOR_ITEMS (i, sums * answer_parts(args.a.depth)) {
         const uint32_t row_residue = i % sums / args.b.period;
         const uint32_t column_residue = i % args.b.period;
         const real_vector row = real_vector_of(args.a, row_residue);
         const real_vector column = real_vector_of(args.b, column_residue);
-        const uint32_t start = i / sums * REAL_PART_TERMS;
-        const uint32_t end = start + REAL_PART_TERMS < row.terms ? start + REAL_PART_TERMS : row.terms;
+        const uint32_t start = i / sums * ANSWER_PART_TERMS;
+        const uint32_t end = start + ANSWER_PART_TERMS < row.terms ? start + ANSWER_PART_TERMS : row.terms;
         if (start >= end)
             continue;
         const real_format format = row.format;

@@ -15,7 +15,6 @@ enum {
      * tiles otherwise than those of others cannot part the terms of such an aligned run. */
     REAL_UNSPLIT_TERMS = 4,
     REAL_FEW_TERMS = 32,
-    REAL_PART_TERMS = 256, /* one thread's share of an answer */
 
     REAL_VOTERS = 3, /* the twins that elect a value; a side holds at least so many periods */
 };
@@ -48,11 +47,6 @@ SHARED_FUNCTION uint32_t real_terms(uint32_t row_residue, uint32_t depth)
 {
     const uint32_t kind = row_residue % 4;
     return kind == 0 ? (uint32_t)REAL_UNSPLIT_TERMS : kind == 2 ? (uint32_t)REAL_FEW_TERMS : depth;
-}
-
-SHARED_FUNCTION uint32_t real_parts(uint32_t depth)
-{
-    return (depth + REAL_PART_TERMS - 1) / REAL_PART_TERMS;
 }
 
 /* A row of A, or a column of B. It is zero outside its run. */

@@ -1,13 +1,11 @@
 // Exercises one unit of whichever multiprocessor a block lands on. sm_answers.c is its plain reference.
-#include "kernels/device.cuh"
+#include "kernels/instructions.cuh"
 #include "kernels/sm_numbers.h"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 #include <mma.h>
-
-extern __shared__ __align__(32) uint32_t shared_words[];
 
 // Where the GPU has no instruction for one of these four, CUDA's header gives the same bits by other means.
 static inline __device__ uint32_t sm_to_half(float value)
@@ -58,6 +56,14 @@ static __device__ uint64_t test_special(const sm_args &args)
         asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(results[2]) : "f"(x));
         asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(results[3]) : "f"(x));
         asm("sin.approx.ftz.f32 %0, %1;" : "=f"(results[4]) : "f"(x));
+        asm("cos.approx.ftz.f32 %0, %1;" : "=f"(results[5]) : "f"(x));
+        asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(results[6]) : "f"(x));
+#if __CUDA_ARCH__ >= 750
+        asm("tanh.approx.f32 %0, %1;" : "=f"(results[7]) : "f"(x));
+#else
+        results[7] = tanhf(x);
+#endif
+        results[7] /= SM_TANH_DIVISOR;
         for (uint32_t function = 0; function < SM_SPECIAL_FUNCTIONS; function++) {
             const uint32_t place =
                 (threadIdx.x * SM_SPECIAL_ROUNDS + round) * SM_SPECIAL_FUNCTIONS + function;
@@ -150,6 +156,28 @@ static __device__ uint64_t test_gather(const sm_args &args)
     return digest;
 }
 
+// Not 0 if a vote, a count or a reduction differs from what shuffles and ballots give.
+static __device__ uint64_t compare_collectives(uint32_t own)
+{
+    const uint32_t odd = __ballot_sync(~0U, own & 1);
+    uint64_t wrong = (__any_sync(~0U, own % 64 == 0) != 0) != (__ballot_sync(~0U, own % 64 == 0) != 0);
+#if __CUDA_ARCH__ >= 700
+    wrong += __match_any_sync(~0U, own & 1) != (own & 1 ? odd : ~odd);
+#endif
+#if __CUDA_ARCH__ >= 800
+    uint32_t sum = own;
+    for (uint32_t mask = 1; mask < SM_WARP; mask *= 2)
+        sum += __shfl_xor_sync(~0U, sum, mask);
+    wrong += __reduce_add_sync(~0U, own) != sum;
+#endif
+    shared_words[threadIdx.x] = __popc(odd);
+    uint32_t count = __syncthreads_count(own & 1);
+    for (uint32_t first = 0; first < SM_THREADS; first += SM_WARP)
+        count -= shared_words[first];
+    __syncthreads();
+    return wrong + count;
+}
+
 // Every lane hears from every other.
 static __device__ uint64_t test_shuffles(const sm_args &args)
 {
@@ -157,6 +185,42 @@ static __device__ uint64_t test_shuffles(const sm_args &args)
     for (uint32_t mask = 1; mask < SM_WARP; mask++) {
         const auto own = static_cast<uint32_t>(sm_input(args.seed, threadIdx.x, mask));
         digest += sm_mark(__shfl_xor_sync(~0U, own, mask), threadIdx.x) + __ballot_sync(~0U, own & 1);
+        digest += compare_collectives(own);
+    }
+    return digest;
+}
+
+// Cannot know which memory its pointers lead to, so it uses the generic instructions.
+static __device__ __noinline__ void move_anywhere(volatile uint32_t *to, const volatile uint32_t *from)
+{
+    *to = *from;
+}
+
+// A pattern and its inverse go through a thread's local memory at places that only the run knows, then by
+// calls through shared and global memory, and come back by an atomic exchange. The lanes take their own ways.
+static __device__ uint64_t test_local(const sm_args &args)
+{
+    uint32_t *const outside = own_scratch(args) + threadIdx.x;
+    uint32_t words[SM_LOCAL_WORDS];
+    uint64_t digest = 0;
+    for (uint32_t pass = 0; pass < 2; pass++) {
+        const auto turn = static_cast<uint32_t>(sm_input(args.seed, threadIdx.x, pass));
+        for (uint32_t i = 0; i < SM_LOCAL_WORDS; i++)
+            words[(turn + i) % SM_LOCAL_WORDS] = sm_word(args.seed, i * SM_THREADS + threadIdx.x, pass);
+#pragma unroll 1
+        for (uint32_t i = 0; i < SM_LOCAL_WORDS; i++) {
+            shared_words[threadIdx.x] = words[(turn + i) % SM_LOCAL_WORDS];
+            if (turn >> (8 + i) & 1) {
+                move_anywhere(words + (turn + i) % SM_LOCAL_WORDS, shared_words + threadIdx.x);
+#if __CUDA_ARCH__ >= 700
+                __nanosleep(turn % 64);
+#endif
+                move_anywhere(outside, words + (turn + i) % SM_LOCAL_WORDS);
+            } else {
+                move_anywhere(outside, shared_words + threadIdx.x);
+            }
+            digest += sm_mark(atomicExch(outside, 0), i * SM_THREADS + threadIdx.x);
+        }
     }
     return digest;
 }
@@ -239,6 +303,8 @@ static __device__ uint64_t test_unit(const sm_args &args)
         return test_atomics<SM_SHARED_ATOMICS, SM_ROUNDS>(args.seed, shared_words);
     case SM_GLOBAL_ATOMIC:
         return test_atomics<SM_GLOBAL_ATOMICS, SM_COSTLY_ROUNDS>(args.seed, own_scratch(args));
+    case SM_LOCAL:
+        return test_local(args);
     case SM_TENSOR:
         return test_tensor(args);
     default:

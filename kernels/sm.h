@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-/* The first eight only calculate; sm_numbers.h has their work. */
+/* The first ten only calculate; sm_numbers.h has their work. */
 enum sm_part {
     SM_INTEGER,
     SM_FP32,
@@ -15,6 +15,8 @@ enum sm_part {
     SM_DIVISION,
     SM_HALF,
     SM_BF16,
+    SM_BITS,
+    SM_COMPARISON,
     SM_SPECIAL,
     SM_REGISTERS,
     SM_SHARED,
@@ -23,6 +25,9 @@ enum sm_part {
     SM_SHUFFLE,
     SM_ATOMIC,
     SM_GLOBAL_ATOMIC,
+    SM_LOCAL,
+    SM_COPIES,
+    SM_FORMATS,
     SM_TENSOR,
     SM_UNIT_COUNT
 };
@@ -33,13 +38,23 @@ enum {
     SM_ROUNDS = 64,
     SM_COSTLY_ROUNDS = 16, /* of work that is slow on the CPU, or on the GPU */
     SM_SPECIAL_ROUNDS = 8,
-    SM_SPECIAL_FUNCTIONS = 5, /* 1/x, 1/sqrt(x), 2^x, log2(x), sin(x) */
+    SM_SPECIAL_FUNCTIONS = 8, /* 1/x, 1/sqrt(x), 2^x, log2(x), sin(x), cos(x), sqrt(x), tanh(x) */
+    SM_TANH_DIVISOR = 1024,   /* brings its coarser results within the bound of the others */
     SM_SPECIAL_VALUES = SM_THREADS * SM_SPECIAL_ROUNDS * SM_SPECIAL_FUNCTIONS,
     SM_CELLS = 16,            /* for each kind of atomic */
     SM_SHARED_ATOMICS = 3,    /* add, xor, max */
     SM_GLOBAL_ATOMICS = 4,    /* and the add of floats, which shared memory has no instruction for */
     SM_HELD_REGISTERS = 232,  /* of the 256 that a thread's share of the file comes to */
     SM_L1_PIECE_WORDS = 1024, /* stays in the least L1 that the shared memory leaves */
+    SM_LOCAL_WORDS = 16,      /* of each thread */
+    SM_BOX_WORDS = BOX_LINES * BOX_LINE_BYTES / 4, /* SM_COPIES needs four such boxes of scratch */
+
+    /* The product of SM_FORMATS, whose numbers are exact even in e5m2, and whose sums are in fp16. */
+    SM_SMALL_ROWS = 16 * SM_THREADS / SM_WARP,
+    SM_SMALL_COLUMNS = 8,
+    SM_SMALL_DEPTH = 32,
+    SM_SMALL_MAGNITUDE = 7,
+    SM_SMALL_ROUNDS = 4,
 
     SM_TILE = 16,
     SM_A_TILES = 2, /* each meets each of B's, for eight independent sums */
@@ -51,10 +66,12 @@ enum {
 
 /* Every block does the same work, and adds each thread's result to its own digest. */
 struct sm_args {
-    uint64_t digests;         /* 8 bytes a block */
-    uint64_t multiprocessors; /* 4 bytes a block: its %smid */
-    uint64_t special_values;  /* the first block's, for the host to hold to their error bounds */
-    uint64_t scratch;         /* `scratch_words` of global memory a block */
+    struct tensor_map scratch_map; /* only on Hopper */
+    uint64_t tally;                /* counts the waits that gave up */
+    uint64_t digests;              /* 8 bytes a block */
+    uint64_t multiprocessors;      /* 4 bytes a block: its %smid */
+    uint64_t special_values;       /* the first block's, for the host to hold to their error bounds */
+    uint64_t scratch;              /* `scratch_words` of global memory a block */
     uint64_t seed;
     uint32_t unit;
     uint32_t shared_words;
@@ -84,7 +101,7 @@ SHARED_FUNCTION float sm_atomic_float(uint32_t value)
     return (float)(value >> 20);
 }
 
-/* From 0.5 to 2, where PTX states a bound for all five functions. */
+/* From 0.5 to 2, where PTX states a bound for all the functions. */
 SHARED_FUNCTION float sm_special_input(uint64_t seed, uint32_t thread, uint32_t round)
 {
     return bits_float(((uint32_t)sm_input(seed, thread, round) & 0x00ffffff) | 0x3f000000U);
@@ -104,4 +121,11 @@ SHARED_FUNCTION uint64_t sm_mark(uint32_t value, uint32_t place)
 SHARED_FUNCTION int32_t sm_tile_value(uint64_t seed, uint32_t index)
 {
     return (int32_t)((uint32_t)scramble(seed + index) % (2 * SM_TILE_MAGNITUDE + 1)) - SM_TILE_MAGNITUDE;
+}
+
+/* The vectors are the rows, and after those the columns. */
+SHARED_FUNCTION int32_t sm_small_value(uint64_t seed, uint32_t vector, uint32_t position)
+{
+    const uint32_t noise = (uint32_t)scramble(seed + (uint64_t)vector * SM_SMALL_DEPTH + position);
+    return (int32_t)(noise % (2 * SM_SMALL_MAGNITUDE + 1)) - SM_SMALL_MAGNITUDE;
 }

@@ -2,7 +2,7 @@
  * conversion is out of range, and each result is only read as bits, so a compiler has nothing to fuse. */
 #pragma once
 
-#include "kernels/sm.h"
+#include "kernels/sm_bits.h"
 
 /* The GPU has instructions for these (sm.cu), and the CPU works them out (sm_answers.c). They round to the
  * nearest, and ties to even. */
@@ -143,6 +143,26 @@ NUMBER_FUNCTION uint32_t sm_bf16_pair(uint64_t bits)
     return ((uint32_t)bits & 0x87ff87ffU) | 0x38003800U;
 }
 
+/* Of two pairs of halves, half by half: the sum, the product, and the smaller of their magnitudes. */
+NUMBER_FUNCTION uint64_t sm_halves(uint64_t digest, uint32_t a, uint32_t b)
+{
+    const uint32_t x = a & 0x7fff7fff;
+    const uint32_t y = b & 0x7fff7fff;
+    uint32_t sum;
+    uint32_t product;
+    uint32_t least;
+#if SM_ARCHITECTURE >= 800
+    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+    asm("min.f16x2 %0, %1, %2;" : "=r"(least) : "r"(x), "r"(y));
+#else
+    sum = sm_half_pair_fma(a, 0x3c003c00, b);     /* times 1 */
+    product = sm_half_pair_fma(a, b, 0x80008000); /* plus -0 */
+    least = ((x & 0xffff) < (y & 0xffff) ? x & 0xffff : y & 0xffff) | ((x < y ? x : y) & 0xffff0000);
+#endif
+    return sm_fold(digest, sum, product, least);
+}
+
 NUMBER_FUNCTION uint64_t sm_round(uint32_t unit, uint64_t digest, struct sm_noise x)
 {
     switch (unit) {
@@ -157,9 +177,16 @@ NUMBER_FUNCTION uint64_t sm_round(uint32_t unit, uint64_t digest, struct sm_nois
     case SM_DIVISION:
         return sm_divisions(digest, x);
     case SM_HALF:
-        return scramble(digest + sm_half_pair_fma(sm_half_pair(x.a), sm_half_pair(x.b), sm_half_pair(x.c)));
+        return sm_halves(digest + sm_half_pair_fma(sm_half_pair(x.a), sm_half_pair(x.b), sm_half_pair(x.c)),
+                         sm_half_pair(x.a), sm_half_pair(x.c));
     case SM_BF16:
         return scramble(digest + sm_bf16_pair_fma(sm_bf16_pair(x.a), sm_bf16_pair(x.b), sm_bf16_pair(x.c)));
+    case SM_BITS:
+        return sm_bits(digest, (uint32_t)x.a, (uint32_t)x.b, (uint32_t)x.c);
+    case SM_COMPARISON:
+        return sm_comparisons(digest, sm_scaled_float(x.a, 126 + (uint32_t)(x.a >> 61)),
+                              sm_scaled_float(x.b, 126 + (uint32_t)(x.b >> 61)),
+                              sm_scaled_double(x.c, 1022 + (uint32_t)(x.a & 7)), sm_scaled_double(x.b, 1025));
     default:
         return sm_integers(digest, x);
     }
@@ -169,6 +196,9 @@ NUMBER_FUNCTION uint64_t sm_calculate(uint32_t unit, uint64_t seed, uint32_t thr
 {
     const uint32_t rounds = unit <= SM_FP64 ? SM_ROUNDS : SM_COSTLY_ROUNDS;
     uint64_t digest = 0;
+    /* Operands that all threads share take the warp's uniform path, which has instructions of its own. */
+    if (unit == SM_BITS)
+        digest = sm_bits(0, (uint32_t)seed, (uint32_t)(seed >> 32), (uint32_t)(seed >> 16));
     for (uint32_t round = 0; round < rounds; round++) {
         struct sm_noise x = {sm_input(seed, thread, round), 0, 0};
         x.b = scramble(x.a);

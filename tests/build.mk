@@ -20,7 +20,7 @@ PARTS := $(filter-out selftest.c,$(SUPERVISOR))
 SWEEP := $(wildcard tests/sweep/*.c) $(PARTS)
 UNIT := $(wildcard tests/unit/*.c) $(PARTS)
 ALL_SOURCES := $(sort $(SUPERVISOR) $(LOADER) $(WORKER) $(SIM_WORKER) $(SIM_DRIVER) $(UNIT) $(SWEEP) \
-	tests/sim/plain_worker.c tests/sim/signatures_seen.c $(wildcard src/worker/slim/*.c tests/fuzz/*.c tests/bench/*.c tests/rig/*.c))
+	tests/sim/plain_worker.c tests/sim/signatures_seen.c $(wildcard tests/fuzz/*.c tests/bench/*.c tests/rig/*.c))
 
 checked = $(patsubst %,build/obj/sanitized/%.o,$(1))
 $(eval $(call compile_rules,sanitized,$(SANITIZE)))
@@ -30,7 +30,7 @@ build/obj/fuzz/%.c.o: %.c build/include/nccl.h
 
 # On a real GPU
 
-$(OUT)/rig: $(call plain_in,$(OUT),$(call rigged,$(WORKER))) $(OUT)/kernels.o $(GPU_ARCHIVES)
+$(OUT)/rig: $(call plain_in,$(OUT),$(call rigged,$(OWN_WORKER))) $(OUT)/kernels.o $(GPU_ARCHIVES)
 	$(link_with_archives)
 
 $(OUT)/floor: $(call plain,tests/bench/floor.c src/worker/vendor/isoc23.c) $(GPU_ARCHIVES)
@@ -41,11 +41,14 @@ $(OUT)/floor: $(call plain,tests/bench/floor.c src/worker/vendor/isoc23.c) $(GPU
 link_with_stand_ins = $(CC) $(1) -pie -Wl,--disable-new-dtags -Wl,-rpath,'$$ORIGIN/sim:$$ORIGIN:$$ORIGIN/../sim' $^ \
 	-pthread -ldl -lm -o $@
 
+# The fake driver runs no GPU code, so one architecture will do.
+build/sim/kernels.fatbin: build/kernels/$(lastword $(KERNEL_CODES)).cubin
+
 define sim_rules
 build/$(1)/libcuda.so.1: $(call $(2),$(SIM_DRIVER))
 	mkdir -p $$(@D) && $(CXX) $(3) -shared -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic $$^ -o $$@
 	ln -sf libcuda.so.1 $$(@D)/libnvidia-ml.so.1
-build/$(1)/worker: $(call $(2),$(SIM_WORKER)) $(OUT)/kernels.o build/$(1)/libcuda.so.1
+build/$(1)/worker: $(call $(2),$(SIM_WORKER)) build/sim/kernels.o build/$(1)/libcuda.so.1
 	$$(call link_with_stand_ins,$(4))
 endef
 $(eval $(call sim_rules,sim,plain,))
@@ -54,11 +57,11 @@ $(eval $(call sim_rules,sanitized,checked,$(SANITIZE),$$(SANITIZE)))
 build/selftest-sim: $(call plain,$(SIM_SUPERVISOR) $(LOADER) tests/sim/signatures_seen.c) build/sim/worker_info.o src/loader/image.S
 	$(call link_with_worker,build/sim,-Xlinker --wrap=signature_find)
 
-build/sim/rig: $(call plain,$(call rigged,$(SIM_WORKER))) $(OUT)/kernels.o build/sim/libcuda.so.1
+build/sim/rig: $(call plain,$(call rigged,$(SIM_WORKER))) build/sim/kernels.o build/sim/libcuda.so.1
 	$(link_with_stand_ins)
 
 build/sim-slim/build_info.o: INFO_SLIM := 1
-build/sim-slim/worker: $(call plain_in,build/sim-slim,$(call slimmed,$(filter-out %/cublaslt.c,$(SIM_WORKER)))) $(OUT)/kernels.o build/sim/libcuda.so.1
+build/sim-slim/worker: $(call plain_in,build/sim-slim,$(call slimmed,$(SIM_WORKER))) build/sim/kernels.o build/sim/libcuda.so.1
 	$(link_with_stand_ins)
 
 build/sim-slim/selftest-sim: $(call plain_in,build/sim-slim,$(SIM_SUPERVISOR) $(LOADER)) build/sim-slim/worker_info.o

@@ -18,6 +18,14 @@ def flips(rig, check, count, **options):
     return collections.Counter(match[1] for match in found)
 
 
+def own_flips(rig, count, **options):
+    """Asserts that each flip in a product of our own is caught, and counts them by kernel and type."""
+    struck = collections.Counter()
+    for what, number in flips(rig, "own", count, **options).items():
+        struck[what.replace("real-valued ", "")] += number
+    return struck
+
+
 def real_flips(rig, count, **options):
     """Asserts that each is caught. Counts them by type, and again those seen to be in the lowest bit."""
     lines = subprocess.check_output([rig, "flips", str(count), "real"], text=True, **options).splitlines()

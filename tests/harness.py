@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 SHIPPED = ROOT / "build/selftest"
 SIM = ROOT / "build/selftest-sim"
+SIM_SLIM = ROOT / "build/sim-slim/selftest-sim"
 SANITIZED = ROOT / "build/sanitized/selftest-sim"
 
 SLACK_S = 1.0  # past a deadline, on a loaded test machine

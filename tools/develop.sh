@@ -93,7 +93,7 @@ run_on_gpu() {
     cd "${root:?}" || exit
     need python3 nvidia-smi
     python3 -c 'import pytest, torch' || die "this needs pytest and PyTorch in python3"
-    (build_targets selftest "$targets")
+    (build_targets selftest rig "$targets")
     python3 -m pytest -o "testpaths=$tests" "$@"
 }
 

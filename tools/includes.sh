@@ -8,8 +8,8 @@ cd "${1:-$(dirname "$0")/..}"
 programs=(
     "common loader supervisor/options|supervisor/os supervisor/state supervisor/judge
      supervisor/plan|supervisor/output supervisor/run supervisor/cluster supervisor"
-    "common kernels worker/task worker/host worker/vendor worker/workloads worker/cublas worker/model
-     worker/libraries worker/checks worker/slim worker"
+    "common kernels worker/task worker/host worker/vendor worker/workloads worker/products worker/model
+     worker/libraries worker/checks worker"
 )
 # The seeds of the test data are made with the kernels' own mixing function.
 exceptions="supervisor/plan>kernels"

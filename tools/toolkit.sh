@@ -202,7 +202,7 @@ kernel_architectures() {
 describe_variant() {
     local supported wanted name=all
     supported=$(sed -n 's/^ARCHITECTURES := //p' build/toolkit.mk)
-    # A slim file's load is our own kernel, which needs tensor cores.
+    # A slim file stays small by leaving out NCCL's code for the GPUs before Volta.
     [ -z "$slim" ] || supported=$(xargs -n 1 <<<"$supported" | awk '$1 >= 70' | xargs)
     if [ -n "$chosen_architectures" ]; then
         for wanted in $chosen_architectures; do
@@ -275,4 +275,14 @@ build_targets() {
     local make_settings=(CC="$cc" CXX="$cxx" CROSS="$cross")
     describe_variant
     make --file tools/build.mk --jobs "$(nproc)" --silent "${make_settings[@]}" "$@" >&2
+}
+
+# Makes build/selftest, and build/selftest-slim unless --arch names a GPU before Volta.
+build_both() {
+    (build_targets selftest)
+    if [ -n "$chosen_architectures" ] && [ "${chosen_architectures%% *}" -lt 70 ]; then
+        say "leaving out build/selftest-slim, which needs Volta or later"
+    else
+        (slim=1 build_targets slim)
+    fi
 }

@@ -18,7 +18,7 @@ enum check_trait {
     TRAIT_ONCE = 1 << 9,      /* runs once for the node, in a worker of its own, and blames no GPU */
     TRAIT_AGAIN = 1 << 10,    /* runs once more after each load */
     TRAIT_COLLECTIVE = TRAIT_GROUP | TRAIT_PAIR | TRAIT_DATA,
-    TRAIT_MODEL = TRAIT_COLLECTIVE | TRAIT_CUBLAS,
+
 };
 
 /* X(ID, name, family, traits, reason when slow, what it proves), in the order of the battery.
@@ -33,10 +33,10 @@ enum check_trait {
     X(LAUNCH, launch, "compute", TRAIT_DATA, LAUNCH_SLOW, "kernels launch and complete, in order") \
     X(PCIE, pcie, "node", TRAIT_DATA | TRAIT_ALONE, PCIE_SLOW, "host copies arrive intact, both ways") \
     X(SM, sm, "compute", TRAIT_DATA, SM_SLOW, "every unit of every multiprocessor gives known answers") \
-    X(GEMM, gemm, "compute", TRAIT_DATA | TRAIT_CUBLAS, GEMM_SLOW, \
-      "cuBLASLt gives right answers in every type, at full speed") \
+    X(GEMM, gemm, "compute", TRAIT_DATA, GEMM_SLOW, \
+      "matrix products are right in every type, at full speed") \
     X(GEMM_LARGE, gemm_large, "compute", TRAIT_DATA | TRAIT_CUBLAS, OK, \
-      "so does a product with over 2^32 operand elements") \
+      "so is cuBLASLt's, with over 2^32 operand elements") \
     X(MEMORY, memory, "node", TRAIT_DATA, MEMORY_SLOW, \
       "all free GPU memory holds patterns and their inverses") \
     X(LIBRARIES, libraries, "", TRAIT_HOST | TRAIT_ONCE, OK, \
@@ -57,11 +57,11 @@ enum check_trait {
       "one all-reduce per rail, all at once") \
     X(OVERLAP, overlap, "comm", TRAIT_COLLECTIVE, OVERLAP_SLOW, \
       "GEMM and all-reduce stay right when run together") \
-    X(MINI_GPT, mini_gpt, "models", TRAIT_MODEL | TRAIT_LOCAL_TOO, MINI_GPT_SLOW, \
+    X(MINI_GPT, mini_gpt, "models", TRAIT_COLLECTIVE | TRAIT_LOCAL_TOO, MINI_GPT_SLOW, \
       "a small transformer learns, the same on like GPUs") \
-    X(RESNET, resnet, "models", TRAIT_MODEL | TRAIT_LOCAL_TOO, RESNET_SLOW, \
+    X(RESNET, resnet, "models", TRAIT_COLLECTIVE | TRAIT_LOCAL_TOO, RESNET_SLOW, \
       "so does a small convolutional network") \
-    X(MEGATRON_GPT, megatron_gpt, "models", TRAIT_MODEL, MEGATRON_GPT_SLOW, \
+    X(MEGATRON_GPT, megatron_gpt, "models", TRAIT_COLLECTIVE, MEGATRON_GPT_SLOW, \
       "the transformer, split over pairs, agrees with the whole") \
     X(BURN, burn, "", TRAIT_DATA, BURN_SLOW, "all that holds under lasting load, with --burn")
 

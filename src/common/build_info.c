@@ -19,6 +19,7 @@ const struct build_info build_info = {
     .oldest_driver = CUDA_VERSION >= 13000 ? 580 : 525,
     .architectures = BUILD_ARCHITECTURES,
     .nccl_architectures = BUILD_NCCL_ARCHITECTURES,
+    .worker_mib = BUILD_SLIM ? 384 : 768,
     .slim = BUILD_SLIM,
 };
 

@@ -35,6 +35,9 @@
     X(COHERENT) \
     X(NO_HOLDER) /* NVML lists no process on the GPU */ \
     X(HOLDER_STUCK) \
+    X(MPS_SHARE)       /* MPS gives us only a part of the GPU */ \
+    X(RIGHT_IN_SLICES) /* cuBLASLt, of the large product that it fails as a whole */ \
+    X(SLOW_DISK) \
     X(NO_NVLINK) \
     X(IN_NODE)   /* the group is several ranks of one node */ \
     X(NETWORKED) /* the group uses the network */ \

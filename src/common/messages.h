@@ -51,6 +51,7 @@ struct rank_summary {
     uint32_t rank;
     uint32_t rank_count;
     struct gpu_info gpu;
+    uint64_t own_products; /* 1 if our kernels took over from cuBLASLt */
     struct results results;
     struct conditions conditions; /* the worst under which any of its figures was taken */
 };

@@ -103,6 +103,7 @@ enum step_flag {
     STEP_SAME_WORKER = 1 << 8,  /* all of the node's ranks change their group together, and are sound */
     STEP_PART_OF_NODE = 1 << 9, /* the group leaves out some of the GPUs that CUDA shows */
     STEP_LONE = 1 << 10,        /* the node has this one rank, so its communicator can start early */
+    STEP_WITH_MEMORY = 1 << 11, /* a burn also passes over the free memory */
 };
 
 /* Steps with the same serial share a communicator, and another serial usually means fresh workers. Rank 0
@@ -170,6 +171,8 @@ struct measure {
     float value;
 };
 
+#define LIBRARY_LARGE (UINT32_C(1) << 31) /* among the kinds of product in a record, gemm_large's */
+
 enum record_flag {
     /* Seen inside a collective, where every rank sees the same: it proves nothing about this one. */
     RECORD_COLLECTIVE = 1 << 0,
@@ -209,6 +212,9 @@ struct record {
     uint32_t elapsed_ms;
     uint32_t quoted_at; /* where the words of a vendor or the kernel begin in the detail, or 0 */
     uint32_t measure_count;
+    uint32_t library_right; /* the kinds of product, a bit each, that cuBLASLt got right */
+    uint32_t
+        library_failed; /* the kind in which it failed, in the same way each time, while ours was right */
     struct measure measures[RECORD_METRICS];
     struct conditions conditions;
     struct xids xids;

@@ -94,7 +94,7 @@ enum reason_trait {
       "pass --shm-size=2g, or mount an emptyDir of medium Memory there") \
     X(NCCL_SETUP, "nccl_setup", SETUP, OF_NODE | IS_BREAKDOWN, \
       "check NCCL_* settings, /dev/shm and the interfaces; -v shows NCCL's log") \
-    X(CUBLAS_BUG, "cublas_bug", SETUP, 0, "build selftest with another cuBLASLt; the GPU is not at fault") \
+    X(CUBLAS_BUG, "cublas_bug", SETUP, 0, "use selftest-slim, or another cuBLASLt; the GPU is not at fault") \
     X(ECC_OFF, "ecc_off", SETUP, 0, \
       "switch ECC on with nvidia-smi -e 1 and reset the GPU, or tolerate it if intended") \
     X(UNKNOWN_VARIABLE, "unknown_variable", SETUP, 0, "correct the variable's name, or unset it") \
@@ -206,6 +206,8 @@ enum reason_trait {
       "test the suspects beside others that are known to be good") \
     X(SPARES_UNUSABLE, "spares_unusable", PEER, 0, \
       "run selftest first with --healthy-out, and launch the job on that list; or pass it $NNODES") \
+    X(CUBLAS_SUSPECT, "cublas_suspect", SUSPECT, 0, \
+      "run this file on a sound GPU of the same model: if it fails there too, the library is at fault") \
     X(PEER_FAILED, "peer_failed", PEER, 0, \
       "follow the remedy of the node that is named, or leave it out with --min-nodes") \
     X(SWITCHED_OFF, "switched_off", INCOMPLETE, 0, "take --skip all away, or unset SELFTEST_SKIP") \

@@ -1,10 +1,10 @@
 #include "worker/ahead.h"
 
 #include "worker/host/settings.h"
+#include "worker/products/shapes.h"
 #include "worker/task/background.h"
 #include "worker/task/log.h"
 #include "worker/vendor/comm.h"
-#include "worker/workloads/load.h"
 
 static struct background planning;
 static struct background joining;
@@ -12,7 +12,7 @@ static struct background joining;
 static void plan(struct task *task)
 {
     if (CU(task, CtxSetCurrent, task->gpu->context))
-        load_prepare(task);
+        shapes_plan(task);
 }
 
 static void join(struct task *task)
@@ -36,12 +36,28 @@ void ahead_start(struct task *task)
         background_start(&planning, task, plan);
 }
 
+/* A burn keeps nearly all the memory. NCCL takes more whenever it connects, so only a collective that has
+ * already run on this communicator fits beside that. */
+static void make_room(struct task *task)
+{
+    static uint32_t overlap_serial;
+    const struct step *step = task->step;
+    const bool fits =
+        step->check == CHECK_BURN || (step->check == CHECK_OVERLAP && step->group.serial == overlap_serial);
+    overlap_serial = step->check == CHECK_OVERLAP ? step->group.serial : overlap_serial;
+    if (!fits && task->gpu->kept_count > 0) {
+        task->gpu->kept_count = 0;
+        gpu_release(task);
+    }
+}
+
 bool ahead_meet(struct task *task)
 {
     const struct step *step = task->step;
     /* These keep the best of several samples, and a figure that lags is taken again in peace. */
     const bool robust = !(step->flags & STEP_EXPLAIN) &&
                         (step->check == CHECK_PCIE || step->check == CHECK_SM || step->check == CHECK_GEMM);
+    make_room(task);
     if (!robust) {
         background_wait(&planning, task);
         background_wait(&joining, task);

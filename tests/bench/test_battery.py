@@ -21,7 +21,9 @@ from gpu import card
 from harness import ROOT, SHIPPED, Running, build_variant, environment, read_report, run, spawn
 
 FLOOR = ROOT / "build/variants/all/floor"
+RIG = ROOT / "build/variants/all/rig"
 AGAINST = os.environ.get("BENCH_AGAINST")  # from `./build.sh bench --against FILE`
+FILES = {"full": lambda: SHIPPED, "slim": build_slim}
 RUNS = 20
 LAGGING = {"gemm": "gemm_bf16_tflops", "memory": "memory_gbps"}
 
@@ -150,12 +152,22 @@ def test_where_the_time_goes(warm):
 
 
 def test_the_full_file_against_another(warm, other):
-    hold_to_other(warm, other, 0.70)
+    hold_to_other(warm, other, 1.05)
 
 
 def test_the_slim_file_against_another(slim, other):
     show_parts("slim", slim)
-    hold_to_other(slim, other, 0.55)
+    hold_to_other(slim, other, 0.85)
+
+
+def test_our_products_beside_cublaslt():
+    *lines, verdict = subprocess.check_output([RIG, "speeds"], text=True).splitlines()
+    shares = {}
+    for kind, *speeds in map(str.split, lines):
+        library, fastest, portable = map(float, speeds)
+        shares[kind] = (fastest / library, portable / library)
+        print(f"  {kind}: cuBLASLt {library:.0f}, our fastest {fastest:.0f}, portable {portable:.0f} TFLOP/s")
+    assert verdict == "ok\t" and shares["bf16"][0] >= 0.95 and shares["bf16"][1] >= 0.55
 
 
 def test_the_battery_beside_its_floor(warm):
@@ -225,8 +237,9 @@ def status_mb(pid, field):
     return int(found[1]) * 1024 / 1e6 if found else 0
 
 
-def test_host_memory():
-    running = Running(SHIPPED, "-q")
+@pytest.mark.parametrize(("name", "bar_mb"), [("full", 500), ("slim", 300)])
+def test_host_memory(name, bar_mb):
+    running = Running(FILES[name](), "-q")
     supervisor = private = shared = 0
     while running.process.poll() is None:
         supervisor = max(supervisor, status_mb(running.process.pid, "VmHWM"))
@@ -236,7 +249,7 @@ def test_host_memory():
         time.sleep(0.002)
     print(f"  peak MB: supervisor {supervisor:.1f}; worker {private:.0f} private, {shared:.0f} shared")
     running.finish().expect("pass")
-    assert 0 < supervisor <= 8 and 0 < private <= 500
+    assert 0 < supervisor <= 8 and 0 < private <= bar_mb
 
 
 def test_answers_without_a_gpu(tmp_path):
@@ -262,10 +275,10 @@ def test_a_first_boot():
     print(f"  out of the page cache: {result.seconds:.2f} s, {read_mb() - before_mb:.0f} MB read")
 
 
-def run_many(count, *arguments):
+def run_many(count, *arguments, file=SHIPPED):
     results = []
     for _ in range(count):
-        results.append(run(SHIPPED, *arguments))
+        results.append(run(file, *arguments))
         print("." if results[-1]["status"] == "pass" else f"\n{results[-1]['detail']}\n", end="", flush=True)
     print()
     return results
@@ -278,23 +291,26 @@ def show_all(title, results):
         show(name, values)
 
 
-def test_three_minutes_of_burning_hold_the_card_near_its_power_limit():
-    command = [
-        "nvidia-smi",
-        "--id=0",
-        "--query-gpu=power.draw",
-        "--format=csv,noheader,nounits",
-        "-lms",
-        "200",
-    ]
-    sampler = spawn(command, stdout=subprocess.PIPE)
-    result = Running(SHIPPED, "--burn", "3m").finish(timeout=300)
+@pytest.mark.parametrize("name", FILES)
+def test_burning_holds_the_card_at_its_power_limit(name):
+    """The samples begin when the battery's last row has come."""
+    query = ["--id=0", "--query-gpu=power.draw.instant", "--format=csv,noheader,nounits", "-lms", "50"]
+    running = Running(FILES[name](), "--burn", 20)
+    running.await_row("resnet")
+    sampler = spawn(["nvidia-smi", *query], stdout=subprocess.PIPE)
+    result = running.finish(timeout=60)
     sampler.terminate()
     watts = statistics.mean(map(float, sampler.stdout.read().split()))
     limit = float(card.query("enforced.power.limit"))
-    print(f"  burn: {result.seconds:.1f} s; nvidia-smi saw {watts:.0f} of {limit:.0f} W throughout")
-    print(" ", {name: value for name, value in result["metrics"].items() if name.startswith("burn")})
-    assert result.expect("pass").seconds < result["budget_ms"] / 1000 and watts >= 0.85 * limit
+    print(f"  burn: {result.seconds:.1f} s; nvidia-smi saw a mean of {watts:.0f} of {limit:.0f} W")
+    print(" ", {metric: value for metric, value in result["metrics"].items() if metric.startswith("burn")})
+    assert result.expect("pass").seconds < result["budget_ms"] / 1000 and watts >= 680 / 700 * limit
+
+
+def test_100_healthy_runs_of_the_slim_file_raise_no_alarm(slim):
+    results = slim + run_many(100 - RUNS, file=build_slim())
+    show_all("slim", results)
+    assert all_pass(results)
 
 
 def test_200_healthy_runs_raise_no_alarm(warm):

@@ -53,7 +53,7 @@ def test_what_a_dead_gpu_did_not_run_is_not_shown_as_passed(sim):
         ("lose:d2h", "pcie", "copy from the GPU: 32768 wrong words"),
         ("lose:chain", "launch", "chain of launches"),
         ("corrupt:gemm", "gemm", "1 wrong element; at row 127, column 127"),
-        ("lose:cublasLtMatmul", "gemm", "16384 wrong elements"),
+        ("lose:cublasLtMatmul lose:multiply_hopper", "gemm", "16384 wrong elements"),
         ("lose:product_verify", "gemm", "0 blocks of the verifying kernel ran"),
         ("lose:pattern_verify", "memory", "0 blocks of the verifying kernel ran"),
         ("lose:pattern_fill", "memory", "over 1000000 wrong words"),

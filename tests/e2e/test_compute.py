@@ -6,15 +6,17 @@ import subprocess
 import campaign
 import pytest
 from cluster import Cluster, expect_culprits
-from harness import ROOT, SIM, environment, read_report, reasons_seen, run
+from harness import ROOT, SIM, environment, read_report, run
 
 RIG = ROOT / "build/sim/rig"
 UNITS = {
     "integer": "integer unit", "fp32": "fp32 unit", "fp64": "fp64 unit", "conversion": "conversions",
     "wide": "wide exponents and subnormals", "division": "division and square root", "half": "packed half",
-    "bf16": "packed bf16", "special": "special-function unit", "registers": "register file",
+    "bf16": "packed bf16", "bits": "bit operations", "comparison": "comparisons and rounding",
+    "special": "special-function unit", "registers": "register file",
     "shared": "shared memory", "l1": "L1 cache", "gather": "gather and scatter", "shuffle": "shuffles",
-    "atomic": "atomics", "global_atomic": "global atomics", "tensor": "tensor cores",
+    "atomic": "atomics", "global_atomic": "global atomics", "local": "local memory and calls",
+    "copies": "asynchronous copies", "formats": "tensor formats", "tensor": "tensor cores",
 }  # fmt: skip
 SIGNIFICANDS = {"bf16": 8, "fp16": 11, "fp8": 4, "int8": 7, "tf32": 11, "fp32": 24, "fp64": 53}
 REAL = [kind for kind in SIGNIFICANDS if kind != "int8"]
@@ -41,6 +43,7 @@ def test_sm_names_the_multiprocessor_and_the_unit(sim, unit, multiprocessor):
         ("sm:imprecise", ("fault", "wrong_result", "special-function unit: expected")),
         ("lose:sm_unit", ("fault", "wrong_result", "never ran")),
         ("lose:sm_registers", ("fault", "wrong_result", "register file: block 0 of 6 never ran")),
+        ("lose:sm_matrices", ("fault", "wrong_result", "asynchronous copies: block 0 of 6 never ran")),
         ("sm:idle", ("incomplete", "not_tested", "only 2 of 3 multiprocessors")),
         ("speed:sm=70", ("slow", "sm_slow", "70% of its 1 sibling")),
     ],
@@ -50,7 +53,12 @@ def test_what_else_sm_finds(sim, fault, verdict):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "lacking"), [(52, "half bf16 tensor"), (62, "registers bf16 tensor"), (75, "bf16")]
+    ("architecture", "lacking"),
+    [
+        (52, "half bf16 copies formats tensor"),
+        (62, "registers bf16 copies formats tensor"),
+        (75, "bf16 copies formats"),
+    ],
 )
 def test_sm_leaves_out_the_units_that_a_card_lacks(architecture, lacking):
     faults = " ".join(f"sm:{unit}=10" for unit in UNITS) + f" gpu:architecture={architecture}"
@@ -99,7 +107,7 @@ def test_faults_that_the_integers_miss(fault, kind):
     """Twins show the first, and the error bound the second, which they all share."""
     verdicts = rig("seeds", 5, "real", faults=f"{fault}:gemm_{kind}")
     assert {line.split(":")[0] for line in verdicts} == {f"wrong_result\treal-valued {kind} product"}
-    assert all(line.endswith("; it repeats") for line in verdicts)
+    assert all(line.endswith("; it repeats, by our own kernel too") for line in verdicts)
 
 
 def test_gemm_runs_the_real_products_after_the_integers(sim):
@@ -143,15 +151,15 @@ def test_a_thousand_flips_in_real_results_are_caught():
     ("fault", "reason", "ending"),
     [
         ("", "ok", ""),
-        ("overflow:gemm=1000", "warn cublas_bug", "; it repeats, but is right in 25 slices"),
-        ("overflow:gemm=100", "wrong_result", "; it repeats, in slices too"),
+        ("overflow:gemm=1000", "warn cublas_bug", "our own kernel is right; so is cuBLASLt in 25 slices"),
+        ("overflow:gemm=100", "warn cublas_bug", "our own kernel is right"),
+        ("corrupt:training", "wrong_result", "; it repeats, by our own kernel too"),
         ("once:training=1", "wrong_result", "; it does not repeat"),
     ],
 )
 def test_a_wrong_large_product_is_repeated_in_slices(fault, reason, ending):
     (line,) = rig("run", "long", faults=fault)
     assert line.startswith(f"{reason}\t") and line.endswith(ending)
-    reasons_seen.add(reason.removeprefix("warn "))  # no simulated GPU has the memory for gemm_large itself
 
 
 @pytest.mark.parametrize(
@@ -168,16 +176,6 @@ def test_a_wrong_large_product_is_repeated_in_slices(fault, reason, ending):
 def test_a_burn_goes_through_every_kind_of_work(fault, detail):
     result = run(SIM, "--only", "driver", "--burn", 7, env={"SIM_MEMORY_MIB": 2, "SIM_FAULTS": fault})
     result.expect("fault", "wrong_result", "s of burning", detail)
-
-
-def test_a_slim_file_burns_a_card_without_tensor_cores():
-    slim = ROOT / "build/sim-slim/selftest-sim"
-    result = run(
-        slim, "--only", "driver", "--burn", 1, env={"SIM_FAULTS": "gpu:architecture=61 sm:tensor=10"}
-    )
-    if result["reason"] == "gpu_unsupported":
-        pytest.skip("this toolkit has no code for it")
-    assert result.expect("pass")["checks"]["burn"] == "pass"
 
 
 def test_a_type_that_needs_heat_passes_the_battery(sim):
@@ -209,11 +207,11 @@ def test_a_type_that_cublas_lacks(sim):
         "warn", "not_tested", "fp8 int8"
     )
     assert result["checks"]["gemm"] == "warn" and len(result["metrics"]) == 5
-    sim("--only", "gemm", faults="lacks:gemm_bf16").expect("fault", "cublas_error", "returned 15")
+    sim("--only", "gemm", faults="lacks:gemm_bf16").expect("suspect", "cublas_suspect", "returned 15")
 
 
 @pytest.mark.parametrize(
-    ("check", "count", "kinds"), [("memory", 200, 1), ("pcie", 200, 2), ("sm", 300, 17), ("gemm", 300, 13)]
+    ("check", "count", "kinds"), [("memory", 200, 1), ("pcie", 200, 2), ("sm", 300, 22), ("gemm", 500, 31)]
 )
 @pytest.mark.slow
 def test_a_thousand_flipped_bits_are_caught(check, count, kinds):

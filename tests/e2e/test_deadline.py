@@ -5,9 +5,11 @@ import fcntl
 import os
 import signal
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
-from harness import SHIPPED, SIM, SLACK_S, Running, is_alive, parse_line, run, wait_until
+from harness import ROOT, SHIPPED, SIM, SLACK_S, Running, is_alive, parse_line, run, wait_until
 from staging import hung_folder, unshare
 
 pytestmark = pytest.mark.usefixtures("small_gpus")
@@ -158,3 +160,44 @@ def test_a_full_disk_keeps_the_old_report(tmp_path):
     )
     assert "No space left" in parse_line(done.stdout, done.returncode)["detail"] + done.stderr.decode()
     assert [path.read_text() for path in (tmp_path / "disk.after").iterdir()] == ['{"old":1}\n']
+
+
+@pytest.mark.parametrize("paging", [True, False])
+def test_a_slow_disk_that_eats_the_budget_is_named(paging):
+    """While the driver starts, a preloaded thread reads a page from the disk again and again."""
+    source = """
+        #include <fcntl.h>
+        #include <pthread.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        static void *page_in(void *none) {
+            const int fd = open(FOLDER "/page", O_RDONLY);
+            for (fsync(fd);; usleep(100000)) {
+                posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+                volatile char *page = mmap(0, 1, PROT_READ, MAP_SHARED, fd, 0);
+                munmap((void *)page, *page);
+            }
+        }
+        __attribute__((constructor)) static void go(void) { pthread_t t; pthread_create(&t, 0, page_in, 0); }
+    """
+    with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:  # /tmp may be in memory
+        Path(folder, "page").write_bytes(b"\1")
+        compiler = [
+            "gcc",
+            "-shared",
+            "-fPIC",
+            "-pthread",
+            f'-DFOLDER="{folder}"',
+            "-xc",
+            "-",
+            "-o",
+            f"{folder}/page.so",
+        ]
+        subprocess.run(compiler, input=source, text=True, check=True)
+        if subprocess.check_output(["stat", "-fc%T", folder], text=True).strip() == "tmpfs":
+            pytest.skip("this file system keeps its files in memory")
+        env = {"SIM_FAULTS": "pause:cuDevicePrimaryCtxRetain=5000"} | {
+            "LD_PRELOAD": f"{folder}/page.so" * paging
+        }
+        result = run(SIM, "--budget", 1.5, env=env).expect("incomplete", "budget_exceeded")
+    assert ("the disk is slow" in result["detail"], "selftest-slim" in result["remedy"]) == (paging, paging)

@@ -133,7 +133,7 @@ def test_out_of_memory_inside_nccl_is_found_in_its_log(sim):
         ("cuMemcpyHtoDAsync", 719, "fault", "cuda_error", "SIM_ERROR_719"),
         ("cuStreamSynchronize", 214, "fault", "ecc_error", "SIM_ERROR_214"),
         ("cuModuleLoadData", 209, "setup", "gpu_unsupported", "SIM_ERROR_209"),
-        ("cublasLtMatmul", 13, "fault", "cublas_error", "CUBLAS_STATUS_EXECUTION_FAILED"),
+        ("cublasLtMatmul", 13, "suspect", "cublas_suspect", "CUBLAS_STATUS_EXECUTION_FAILED"),
         ("ncclCommInitRank", 3, "fault", "nccl_error", "planted"),
         ("ncclCommInitRank", 5, "setup", "nccl_setup", "planted"),
         ("cuMemHostAlloc", 2, "setup", "host_memory", "SIM_ERROR_2"),

@@ -5,37 +5,14 @@ import subprocess
 import pytest
 from builds import build_slim, full_bar_mb
 from cluster import Cluster, finish
-from harness import ROOT, SHIPPED, SIM, build_variant, read_report, run, toolkit
+from harness import ROOT, SHIPPED, SIM, SIM_SLIM, build_variant, run, toolkit
 from staging import FAKE_DRIVER
-
-SLIM = ROOT / "build/sim-slim/selftest-sim"
-NEED_CUBLAS = {"gemm", "gemm_large", "mini_gpt", "resnet", "megatron_gpt"}
-
-
-def test_a_slim_file_skips_what_needs_cublas_and_runs_the_rest(tmp_path):
-    result = run(SLIM, "--report", tmp_path / "r", env={"SIM_GPUS": 2}).expect("pass")
-    assert {
-        check for check, why in read_report(tmp_path / "r")["skipped"].items() if "slim" in why
-    } == NEED_CUBLAS
-    assert result["checks"]["overlap"] == "pass" and result["metrics"]["sm_tensor_tflops"] == pytest.approx(
-        600
-    )
-    run(SLIM, "--only", "models").expect("incomplete", "not_tested", "--only")
-    run(SLIM, "--only", "gemm").expect("incomplete", "not_tested", "slim")
-    run(SLIM, "--min", "gemm_bf16_tflops=1").expect("incomplete", "not_tested", "slim")
-
-
-def test_a_slim_file_burns():
-    burn = ["--only", "driver", "--burn", 2]
-    assert run(SLIM, *burn).expect("pass")["metrics"]["burn_tflops"] == pytest.approx(600)
-    run(SLIM, *burn, env={"SIM_FAULTS": "sm:tensor=20"}).expect("fault", "wrong_result", "multiprocessor 20")
-    run(SLIM, *burn, "--inject", "burn").expect("fault", "wrong_result", "s of burning")
 
 
 def test_slim_and_full_files_do_not_mix():
     cluster = Cluster(SIM, 2, "--budget", 10)
     full = cluster.start(0)
-    cluster.program = SLIM
+    cluster.program = SIM_SLIM
     for result in finish([full, cluster.start(1)]):
         result.expect("setup", "cluster_mismatch", "cuBLASLt none")
 

@@ -8,6 +8,7 @@ import sys
 import campaign
 import pytest
 from cluster import Cluster
+from gpu import card
 from gpu.card import selftest
 from harness import ROOT, SHIPPED
 
@@ -46,13 +47,13 @@ def test_known_answers_catch_a_thousand_flips_in_real_results():
 
 def test_known_answers_of_the_large_product_in_slices():
     (line,) = rig("seeds", 1, "sliced")
-    assert line.startswith("warn cublas_bug\t") and line.endswith("is right in 25 slices")
+    assert line.startswith("warn cublas_bug\t") and line.endswith("is right; so is cuBLASLt in 25 slices")
 
 
 def test_known_answers_in_a_burn_that_stays_hot():
     metrics = selftest("--only", "gemm", "--burn", 10).expect("pass")["metrics"]
     print({name: value for name, value in metrics.items() if name.startswith("burn")})
-    assert metrics["burn_power_pct"] >= 85
+    assert metrics["burn_power_pct"] >= 95
 
 
 @pytest.mark.parametrize("model", ["mini_gpt", "resnet"])
@@ -94,12 +95,24 @@ def test_one_flipped_bit_in_the_weights_is_caught(model):
 
 @pytest.mark.parametrize(
     ("check", "count", "kinds"),
-    [("memory", 30, 1), ("pcie", 220, 2), ("sm", 450, 17), ("gemm", 250, 13), ("gemm_large", 50, 1)],
+    [("memory", 30, 1), ("pcie", 220, 2), ("sm", 450, 22), ("gemm", 500, 31), ("gemm_large", 50, 1)],
 )
 def test_a_thousand_flipped_bits_are_caught(check, count, kinds):
     struck = campaign.flips(RIG, check, count)
     print(dict(struck))
     assert len(struck) == kinds
+
+
+def test_a_thousand_flipped_bits_in_our_own_products_are_caught():
+    struck = campaign.own_flips(RIG, 1000)
+    print(dict(struck))
+    assert len(struck) == (12 if card.query("compute_cap") == "9.0" else len(rig("speeds")) - 1)
+
+
+def test_a_wait_for_copies_that_never_come_ends_and_is_reported():
+    if card.query("compute_cap") != "9.0":
+        pytest.skip("only Hopper's kernels wait")
+    assert [line.split("\t")[0] for line in rig("seeds", 2, "starved")] == ["call_stuck"] * 2
 
 
 def sanitize(tool, *arguments):

@@ -6,8 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from builds import build_slim
 from gpu.card import selftest
-from harness import SHIPPED, Running, environment, spawn
+from harness import SHIPPED, Running, environment, run, spawn
 
 RUNS = 10
 NEIGHBOUR = """
@@ -48,18 +49,24 @@ def test_a_busy_neighbour_in_another_pid_namespace():
     expect_no_drain([selftest(prefix=apart) for _ in range(RUNS)])
 
 
-def test_a_quarter_of_the_gpu_under_mps(tmp_path):
+def test_no_share_under_mps_condemns_the_gpu(tmp_path):
+    """cuBLAS itself is wrong at about half of these shares, on a sound H100."""
     if shutil.which("nvidia-cuda-mps-control") is None:
         pytest.skip("MPS is not installed")
     folders = {"CUDA_MPS_PIPE_DIRECTORY": tmp_path, "CUDA_MPS_LOG_DIRECTORY": tmp_path}
     control = {"env": environment(**folders), "check": True, "timeout": 30}
     subprocess.run(["nvidia-cuda-mps-control", "-d"], **control)
     try:
-        results = [selftest(env=folders | {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": 25}) for _ in range(RUNS)]
+        shares = [folders | {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": share} for share in range(4, 101, 8)]
+        full, slim = ([run(file, "--gpus", 0, env=env) for env in shares] for file in (SHIPPED, build_slim()))
     finally:
         subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", **control)
-    expect_no_drain(results)
-    assert all(result["checks"]["gemm"] == "pass" for result in results)
+    print(collections.Counter(result["reason"] for result in full))
+    assert {result["status"] for result in slim} == {"pass"}
+    assert {(result["status"], result["reason"]) for result in full} <= {
+        ("pass", "ok"),
+        ("setup", "cublas_bug"),
+    }
 
 
 def test_two_selftests_at_once():

@@ -1,6 +1,7 @@
 """The pruned file, the slim file, and one whose NCCL has no kernels, on a real GPU."""
 
-from builds import build_without_nccl_kernels
+import pytest
+from builds import build_slim, build_without_nccl_kernels
 from gpu import card
 from harness import SHIPPED, build_variant, run
 
@@ -17,17 +18,16 @@ def test_a_pruned_file_passes_every_check():
     assert pruned["metrics"]["gemm_bf16_tflops"] > 0.9 * full["metrics"]["gemm_bf16_tflops"]
 
 
-def test_a_slim_file_tests_the_tensor_cores_and_burns():
-    slim = build_variant(architecture(), slim=True)
-    result = run(slim, "--gpus", 0, "--burn", 3).expect("pass")
-    print({name: value for name, value in result["metrics"].items() if name.startswith(("sm", "burn"))})
-    assert [result["checks"][check] for check in ("sm", "gemm", "nccl", "burn")] == [
-        "pass",
-        "skip",
-        "pass",
-        "pass",
-    ]
-    assert result["metrics"]["burn_tflops"] > 0.7 * result["metrics"]["sm_tensor_tflops"]
+def test_a_slim_file_runs_the_whole_battery_and_burns():
+    slim = run(build_slim(), "--gpus", 0, "--burn", 3).expect("pass")
+    full = run(SHIPPED, "--gpus", 0).expect("pass")
+    print(slim["metrics"])
+    assert slim["checks"] == full["checks"] | {"gemm_large": "skip", "burn": "pass"}
+
+
+@pytest.mark.parametrize("check", ["gemm", "mini_gpt", "resnet"])
+def test_a_slim_file_catches_the_drill(check):
+    run(build_slim(), "--gpus", 0, "--only", check, "--inject", check).expect("fault", "wrong_result")
 
 
 def test_an_nccl_without_kernels_fails_and_does_not_blame_the_gpu():

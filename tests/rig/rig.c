@@ -1,21 +1,22 @@
 /* Runs the worker's checks in one process on the first GPU, for tests that need many runs or the data itself.
  *
  *   rig run CHECK...           each once, with a small footprint
- *   rig kernels                all of our kernels, without `gemm`'s products; names any that did not run
- *   rig empty                  a check that records nothing
- *   rig seeds COUNT CHECK      with seeds from 0
+ *   rig kernels                all of our kernels, and none of cuBLASLt's; names any that did not run
+ *   rig speeds                 for each type, the TFLOP/s of cuBLASLt, our fastest kernel and the portable
+ * one rig empty                  a check that records nothing rig seeds COUNT CHECK      with seeds from 0
  *   rig flips COUNT CHECK      likewise, under the `wrong` drill
  *   rig times COUNT CHECK      likewise, each followed by its milliseconds
+ *   rig dump MODEL FOLDER      its first weights, data and gradients as files, and its losses
  *   rig margins COUNT          for each type, the worst errors of real products as shares of their bounds, by
- * the number of terms; then how many elements were wrong, and how many strayed rig dump MODEL FOLDER      its
- * first weights, data and gradients as files, and its losses
+ *                              the number of terms; then how many elements were wrong, and how many strayed
  *
  * RIG_CHECKS has some more names for CHECK. A run prints its reason, a tab and its detail. */
+#include "common/build_info.h"
 #include "common/util.h"
 #include "kernels/real.h"
 #include "worker/checks/checks.h"
-#include "worker/cublas/shapes.h"
 #include "worker/model/training.h"
+#include "worker/products/shapes.h"
 #include "worker/survey.h"
 #include "worker/workloads/probe.h"
 #include "worker/workloads/verify.h"
@@ -47,6 +48,12 @@ static void run_function(void (*check)(struct task *task))
            record.detail);
 }
 
+static void run_and_examine(struct task *task, struct product *product, bool drilled)
+{
+    product_run(task, product, drilled);
+    examine_product(task, product);
+}
+
 /* `gemm`'s real-valued products alone, or under a drill the one type that the seed picks. */
 static void check_real(struct task *task)
 {
@@ -61,7 +68,7 @@ static void check_real(struct task *task)
     for (uint32_t i = 0; i < count && task_is_sound(task); i++) {
         if (step.drill == DRILL_NONE || task_drills(task, i, count)) {
             product_fill(task, &product, real[i], FILLING_REAL);
-            product_verify(task, &product, true);
+            run_and_examine(task, &product, true);
         }
     }
     task_pass(task);
@@ -70,24 +77,26 @@ static void check_real(struct task *task)
 /* gemm_large's verdict, on a product that fits the simulator. */
 static void check_long(struct task *task)
 {
-    const struct shape shape = {shapes_large.rows, PRODUCT_SLICES * 128, 62, ELEMENT_FP32};
+    const struct shape shape = {shapes_large.rows, LARGE_SLICES * 128, 62, ELEMENT_FP32};
     struct product product = product_open(task, &shape, 1);
     product_fill(task, &product, shape, FILLING_DENSE);
     product_multiply(task, &product);
     product_compare(task, &product);
-    product_judge_large(task, &product);
+    examine_large(task, &product);
     task_pass(task);
 }
 
 static __typeof__(cu.LaunchKernel) real_launch;
+static __typeof__(cu.TensorMapEncodeTiled) real_map;
 
-/* Flips a bit ahead of the first two comparisons, as a library would that is wrong only at the full size. */
-static CUresult spoil_twice(CUfunction kernel, unsigned x, unsigned y, unsigned z, unsigned block_x,
-                            unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
-                            void **parameters, void **extra)
+/* Flips a bit ahead of the first three comparisons, as a library would that is wrong only at the full size.
+ */
+static CUresult spoil_thrice(CUfunction kernel, unsigned x, unsigned y, unsigned z, unsigned block_x,
+                             unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
+                             void **parameters, void **extra)
 {
     static uint32_t comparisons;
-    if (kernel == gpu.kernels[KERNEL_PRODUCT_VERIFY] && comparisons++ < 2) {
+    if (kernel == gpu.kernels[KERNEL_PRODUCT_VERIFY] && comparisons++ < 3) {
         struct flip_args flip = {((const struct product_args *)parameters[0])->product, 0};
         real_launch(gpu.kernels[KERNEL_FLIP_BIT], 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&flip}, NULL);
     }
@@ -98,7 +107,7 @@ static CUresult spoil_twice(CUfunction kernel, unsigned x, unsigned y, unsigned 
 static void check_sliced(struct task *task)
 {
     real_launch = cu.LaunchKernel;
-    cu.LaunchKernel = spoil_twice;
+    cu.LaunchKernel = spoil_thrice;
     check_gemm_large(task);
     cu.LaunchKernel = real_launch;
 }
@@ -121,7 +130,46 @@ static void check_units(struct task *task)
     task_pass(task);
 }
 
-#define RIG_CHECKS(X) X(REAL, real, 0) X(LONG, long, 0) X(SLICED, sliced, 0) X(UNITS, units, 0)
+/* One product by our own kernels, which the seed picks among all their types and fillings. */
+static void check_own(struct task *task)
+{
+    const struct shapes shapes = shapes_plan(task);
+    const struct shape square = shapes.squares[task_seed(task, 1) % shapes.count];
+    const struct shape shape =
+        product_square(task, square.element, MIN(square.depth, PRODUCT_DEPTH_LIMIT / 2));
+    const enum filling filling = (enum filling)(task_seed(task, 2) % FILLING_COUNT);
+    struct product product = product_open(task, &shape, 1);
+    product_fill(task, &product, shape,
+                 product_has_filling(shape.element, filling) ? filling : FILLING_DENSE);
+    product.by = task_seed(task, 3) % 2 ? matmul_fastest(task, shape.element) : BY_PORTABLE;
+    run_and_examine(task, &product, true);
+    task_pass(task);
+}
+
+/* Gives the Hopper kernel a map whose boxes have too few lines, so that it waits for bytes that never come.
+ */
+static CUresult map_half_boxes(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                               const cuuint64_t *sides, const cuuint64_t *pitches, const cuuint32_t *box,
+                               const cuuint32_t *steps, CUtensorMapInterleave interleave,
+                               CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
+                               CUtensorMapFloatOOBfill fill)
+{
+    return real_map(map, type, rank, address, sides, pitches, (cuuint32_t[]){box[0], box[1] / 2}, steps,
+                    interleave, swizzle, promotion, fill);
+}
+
+/* First `gemm`, then `sm`. */
+static void check_starved(struct task *task)
+{
+    real_map = cu.TensorMapEncodeTiled;
+    cu.TensorMapEncodeTiled = map_half_boxes;
+    (step.seed == 0 ? check_gemm : check_sm)(task);
+    cu.TensorMapEncodeTiled = real_map;
+}
+
+#define RIG_CHECKS(X) \
+    X(OWN, own, 0) \
+    X(STARVED, starved, 0) X(REAL, real, 0) X(LONG, long, 0) X(SLICED, sliced, 0) X(UNITS, units, 0)
 
 static void run(const char *name)
 {
@@ -133,21 +181,55 @@ static void run(const char *name)
 #undef X
 }
 
-/* What `gemm` and the drills launch, without the product itself. */
-static void surround_products(struct task *task)
+/* What `gemm` and the drills launch, with our own products in place of cuBLASLt's. */
+static void launch_own_products(struct task *task)
 {
     for (enum element element = 0; element < ELEMENT_COUNT; element++) {
-        const struct shape shape = product_square(task, element, PRODUCT_DEPTH_LIMIT / 4);
+        const struct shape shape = product_square(task, element, 2 * TILE_ROWS);
         struct product product = product_open(task, &shape, 1);
-        for (enum filling filling = 0; filling < FILLING_COUNT && product_has_filling(element, filling);
-             filling++) {
+        for (enum filling filling = 0; product_has_filling(element, filling); filling++) {
             product_fill(task, &product, shape, filling);
-            product_drill(task, &product);
-            product_compare(task, &product);
+            product.by = filling % 2 ? BY_PORTABLE : matmul_fastest(task, element);
+            if (product_has_element(task, element))
+                run_and_examine(task, &product, false);
         }
+        gpu_launch(task, KERNEL_FLIP_BIT, 1, &(struct flip_args){product.data.product, 0});
         gpu_delay(task, 0.001);
         gpu_wait(task);
         gpu_release(task);
+    }
+    task_pass(task);
+}
+
+/* The best of a few samples, after a rest that lets the clock recover from the last. */
+static double measure_tflops(struct task *task, const struct product *product)
+{
+    const struct shape shape = product->shape;
+    double seconds = 0;
+    gpu_delay(task, 0.05);
+    for (uint32_t sample = 0; sample < 6; sample++) {
+        gpu_timer_start(task);
+        product_multiply(task, product);
+        gpu_timer_stop(task, &seconds);
+        product_compare(task, product);
+    }
+    verify_words(task, "product");
+    return 2.0 * shape.rows * shape.columns * shape.depth / 1e12 / seconds;
+}
+
+static void print_speeds(struct task *task)
+{
+    const struct shapes shapes = shapes_plan(task);
+    struct product product = product_open(task, shapes.squares, shapes.count);
+    FOR_EACH (shape, &shapes.squares[0], shapes.count) {
+        const enum multiplier each[] = {BY_CUBLASLT, matmul_fastest(task, shape->element), BY_PORTABLE};
+        product_fill(task, &product, *shape, FILLING_DENSE);
+        printf("%s", product_element_name(shape->element));
+        for (uint32_t i = 0; i < COUNT_OF(each); i++) {
+            product.by = each[i];
+            printf(" %.1f", measure_tflops(task, &product));
+        }
+        puts("");
     }
     task_pass(task);
 }
@@ -231,11 +313,15 @@ static void run_every_kernel(void)
                                                  check_sm,   check_mini_gpt, check_resnet};
     real_launch = cu.LaunchKernel;
     cu.LaunchKernel = note_launch;
+    /* It poses as a small GPU, for a sanitizer's sake. Each block of a product then makes several tiles. */
     step.flags = STEP_SHARED;
+    step.gpu.multiprocessors = 3;
+    step.gpu.memory_bytes = MIN(step.gpu.memory_bytes, 128 * MIB);
     for (uint32_t i = 0; i < COUNT_OF(steps); i++)
         run_function(steps[i]);
-    step.drill = DRILL_WRONG;
-    run_function(surround_products);
+    run_function(launch_own_products);
+    launched[KERNEL_MULTIPLY_HOPPER] |= step.gpu.architecture != HOPPER;
+    launched[KERNEL_SM_MATRICES] |= !probe_has_unit(&(struct task){.step = &step}, SM_COPIES);
 #define X(id, name) \
     if (!launched[KERNEL_##id]) \
         puts("not_run\t" #name);
@@ -296,6 +382,8 @@ int main(int argc, char **argv)
             run(argv[i]);
     } else if (strcmp(argv[1], "kernels") == 0) {
         run_every_kernel();
+    } else if (strcmp(argv[1], "speeds") == 0 && !build_info.slim) {
+        run_function(print_speeds);
     } else if (strcmp(argv[1], "empty") == 0) {
         run_function(do_nothing);
     } else if (strcmp(argv[1], "dump") == 0 && argc == 4) {

@@ -51,6 +51,14 @@ double sim_model_speed(const char *what);
 struct sm_args;
 void sim_sm_block(const struct sm_args *args, uint32_t block);
 
+/* The twin of a whole product. */
+enum sim_multiplier { SIM_LIBRARY, SIM_HOPPER, SIM_PORTABLE, SIM_ANY };
+struct multiply_args;
+void sim_multiply(const struct multiply_args *args, enum sim_multiplier by);
+
+/* Such as gemm_bf16. */
+const char *sim_product_name(uint32_t element);
+
 /* Runs a kernel from its own source. */
 typedef void sim_kernel(const void *args);
 sim_kernel *sim_find_kernel(const char *name);

@@ -1,6 +1,7 @@
 /* The verdict on a burn as a whole. The node's ledger has its slices' failures and its mean speed. */
 #include "common/util.h"
 #include "supervisor/judge/findings.h"
+#include "supervisor/judge/library.h"
 
 enum { LASTING_SAMPLES = 8 }; /* of throttling */
 
@@ -29,7 +30,8 @@ static void judge_decline(const struct run *run, uint32_t rank, struct buffer *f
     const struct figure late = {METRIC_BURN_RATE, burn_mean(&burner->late, METRIC_BURN_RATE),
                                 .conditions = run->node.conditions[rank]};
     struct lag lag = {0};
-    if (run->burn.state == BURN_OVER && burner->state != BURNER_OUT && late.value > 0)
+    if (run->burn.state == BURN_OVER && burner->state != BURNER_OUT && late.value > 0 &&
+        !library_was_replaced(&run->node, rank))
         peers_compare(&lag, &late, &early, peer_shares, "its start: it has sagged from %.0f", early.value);
     if (lag.level != LEVEL_NONE)
         findings_add(&run->node, findings, CHECK_BURN, (int32_t)rank, lag.finding);

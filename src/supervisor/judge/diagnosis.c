@@ -51,7 +51,9 @@ struct diagnosis diagnose(const struct entry *entry)
         return entry->diagnosis;
     if (find_admission(record, &admission))
         return (struct diagnosis){(enum reason)admission.reason, admission.cause, true, true, true};
-    if (record->reason < REASON_FIRST_FINDING)
+    /* Only the other GPUs' records can tell what a failure of cuBLASLt alone means. That is for library.c. */
+    found.reason = found.reason == REASON_CUBLAS_BUG ? REASON_OK : found.reason;
+    if (found.reason < REASON_FIRST_FINDING)
         return found;
     found.cause = signature_find(&(struct sighting){
         found.reason, (enum check)entry->assignment.check, record->call, record->code,

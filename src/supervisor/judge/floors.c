@@ -1,5 +1,6 @@
 #include "supervisor/judge/floors.h"
 
+#include "common/build_info.h"
 #include "common/util.h"
 
 #include <ctype.h>
@@ -30,7 +31,7 @@ static const double least_launches_per_s = 20000;
 static const double least_pcie_gbps = 5;
 
 /* Healthy figures. docs/hardware.md gives their sources. */
-static const struct {
+static const struct healthy {
     const char *model; /* the end of the name, from the start of a word */
     enum metric metric;
     uint32_t ranks;
@@ -73,6 +74,12 @@ static const struct {
     {"B200", METRIC_GEMM_BF16, 1, 1745, false},
     {"B200", METRIC_MEMORY_RATE, 1, 5430, true},
     {"B200", METRIC_ALLREDUCE_RATE, 8, 401, true},
+};
+
+/* The products above are cuBLASLt's. These are those of a slim file's Hopper kernel. */
+static const struct healthy own_products[] = {
+    {"H100 80GB HBM3", METRIC_GEMM_BF16, 1, 710, true},
+    {"H200", METRIC_GEMM_BF16, 1, 710, true},
 };
 
 /* FLOP per multiprocessor and clock, with sums in fp32. The first row that fits counts. Where the cards of an
@@ -162,21 +169,26 @@ static struct floor of_compute(const struct gpu_info *gpu, uint32_t flop_per_clo
 
 struct floor floor_for(const struct gpu_info *gpu, enum metric metric, uint32_t ranks)
 {
-    for (uint32_t i = 0; i < COUNT_OF(figures); i++) {
-        const bool borrowed = metric == METRIC_GEMM_FP16 && figures[i].metric == METRIC_GEMM_BF16;
-        const double value = share_of_healthy * figures[i].healthy * (borrowed ? fp16_share_of_bf16 : 1);
-        if ((figures[i].metric == metric || borrowed) && figures[i].ranks == ranks &&
-            is_model(gpu->model, figures[i].model))
-            return figures[i].firm && !borrowed ? (struct floor){value, value} : loose(value);
+    const bool is_own = build_info.slim && metrics[metric].check == CHECK_GEMM;
+    /* The portable kernel has been timed only on Hopper, so it gets half of what its instructions allow. */
+    const bool is_portable = is_own && gpu->architecture != 90;
+    FOR_EACH (row, is_own ? &own_products[0] : &figures[0],
+              is_portable ? 0
+              : is_own    ? COUNT_OF(own_products)
+                          : COUNT_OF(figures)) {
+        const bool borrowed = metric == METRIC_GEMM_FP16 && row->metric == METRIC_GEMM_BF16;
+        const double value = share_of_healthy * row->healthy * (borrowed ? fp16_share_of_bf16 : 1);
+        if ((row->metric == metric || borrowed) && row->ranks == ranks && is_model(gpu->model, row->model))
+            return row->firm && !borrowed ? (struct floor){value, value} : loose(value);
     }
     switch (metric) {
     case METRIC_GEMM_BF16:
     case METRIC_GEMM_FP16:
-        return of_compute(gpu, rates_of(gpu)->gemm);
+        return of_compute(gpu, is_portable ? rates_of(gpu)->wmma / 2 : rates_of(gpu)->gemm);
     case METRIC_SM_TENSOR:
         return of_compute(gpu, rates_of(gpu)->wmma);
     case METRIC_GEMM_FP32:
-        return of_compute(gpu, rates_of(gpu)->fp32);
+        return of_compute(gpu, rates_of(gpu)->fp32 / (is_portable ? 2 : 1));
     case METRIC_MEMORY_RATE: /* an integrated GPU shares its memory's bandwidth with the CPU */
         return loose(gpu->flags & GPU_INTEGRATED ? 0 : share_of_peak_memory * gpu->peak_memory_gbps);
     case METRIC_ALLREDUCE_RATE:

@@ -2,6 +2,7 @@
 
 #include "common/util.h"
 #include "supervisor/judge/diagnosis.h"
+#include "supervisor/judge/library.h"
 
 /* Between healthy runs, the host's speeds can fall 20% below their median, and the GPU's only 5%. */
 const struct floor host_shares = {0.8001, 0};
@@ -43,7 +44,7 @@ bool gpu_can_work(const struct node *node, uint32_t rank)
 
 bool gpu_is_sound(const struct node *node, uint32_t rank)
 {
-    return !has_failure(node, rank, false);
+    return !has_failure(node, rank, false) && !library_blames_gpu(node, rank);
 }
 
 static bool find_figure(const struct node *node, uint32_t rank, enum metric metric, struct figure *figure)

@@ -81,6 +81,7 @@ const struct signature signatures[] = {
     {{REASON_INTERNAL_ERROR, .text = "Too many open files"}, SAME, 0, NULL, "raise the limit on open files (ulimit -n)"},
     {{REASON_INTERNAL_ERROR, .text = "File too large"}, SAME, 0, NULL, "lift the limit on the size of files (ulimit -f)"},
     {BROKE(.call = CALL_READ_SETTINGS), REASON_NCCL_SETUP, CERTAIN, NULL, "check the file system of your home folder and of NCCL_CONF_FILE"},
+    {{REASON_BUDGET_EXCEEDED, .facts = FACT_SLOW_DISK}, SAME, 0, "the disk is slow", "use selftest-slim, which reads a twentieth as much, or raise --budget"},
     {BROKE(.checks = 1U << CHECK_LIBRARIES), REASON_LIBRARY_BROKEN, 0, NULL, NULL},
     {{REASON_NCCL_SETUP, .checks = 1U << CHECK_RDMA}, SAME, 0, NULL, "correct NCCL_IB_HCA, NCCL_IB_GID_INDEX or NCCL_IB_PKEY, or give the port an address"},
     {BROKE(.checks = 1U << CHECK_RDMA), REASON_RDMA_FAILED, 0, NULL, NULL},

@@ -12,7 +12,7 @@ bool survey_has_room(const struct node *node, uint32_t workers)
 {
     const struct cgroup *cgroup = &node->cgroup;
     return workers == 0 || cgroup->limit_mib < 0 ||
-           cgroup->limit_mib - cgroup->used_mib >= (int64_t)workers * WORKER_NEED_MIB;
+           cgroup->limit_mib - cgroup->used_mib >= (int64_t)workers * build_info.worker_mib;
 }
 
 static void judge_room(const struct node *node, struct buffer *findings)
@@ -21,9 +21,9 @@ static void judge_room(const struct node *node, struct buffer *findings)
     if (!survey_has_room(node, workers))
         FIND(CHECK_DRIVER, REASON_HOST_MEMORY, LEVEL_FAIL,
              "the cgroup's memory limit is %" PRId64 " MiB, of which %" PRId64
-             " are in use; %u GPU%s %d MiB%s",
+             " are in use; %u GPU%s %u MiB%s",
              node->cgroup.limit_mib, node->cgroup.used_mib, workers, workers == 1 ? " needs" : "s need",
-             WORKER_NEED_MIB, workers == 1 ? "" : " each");
+             build_info.worker_mib, workers == 1 ? "" : " each");
 }
 
 /* Why a GPU that was asked for is not there. */

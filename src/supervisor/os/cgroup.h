@@ -3,9 +3,6 @@
 
 #include <stdint.h>
 
-/* What one worker needs of the host's memory beyond the file's own pages, rounded up. */
-enum { WORKER_NEED_MIB = 768 };
-
 struct cgroup {
     int64_t limit_mib; /* the one that leaves the least room; negative if none is known */
     int64_t used_mib;  /* under it, and not reclaimable */

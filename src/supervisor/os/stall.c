@@ -46,6 +46,8 @@ void stall_update(struct stall *stall, struct stall_sample now)
 {
     const struct stall_sample last = stall->last;
     stall->last = now;
+    if (now.major_faults > last.major_faults)
+        stall->paging_ms += stall->stalled_ms + MIN(now.at_ms - last.at_ms, LONGEST_GAP_MS);
     if (now.mark != last.mark || now.major_faults > last.major_faults ||
         now.minor_faults >= last.minor_faults + BUSY_MINOR_FAULTS) {
         stall->stalled_ms = 0;

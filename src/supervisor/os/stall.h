@@ -18,6 +18,7 @@ struct stall_sample {
 struct stall {
     struct stall_sample last;
     int64_t stalled_ms;
+    int64_t paging_ms; /* the waits that ended with a page from the disk, over all steps */
 };
 
 enum { STALL_PERIOD_MS = 25 };

@@ -1,48 +1,82 @@
-/* One slice of a burn-in: a few turns of varied work, then the main load's verified products back to back,
- * with the card's sensors read under that load. Catches what shows only when hot. The supervisor strings the
- * slices together and judges the trend. */
+/* One slice of a burn-in: batches of the main load's verified products, with the card's sensors read under
+ * that load. Between the batches it tours every product of `gemm`, every unit of `sm` and the free memory, in
+ * turns too short for the GPU to leave its power limit. Catches what shows only when hot. The supervisor
+ * strings the slices together and judges the trend. */
 #include "common/util.h"
 #include "worker/checks/checks.h"
-#include "worker/vendor/gpu.h"
+#include "worker/products/shapes.h"
 #include "worker/vendor/sensors.h"
-#include "worker/workloads/load.h"
 #include "worker/workloads/probe.h"
+#include "worker/workloads/verify.h"
 
 enum {
     RUNS_PER_BATCH = 8,
-    TURNS = LOAD_TURNS + 1, /* the last is `sm`'s */
-    TOUR_MS = 2000,
-    OVERDUE_MS = 3000, /* with a pass over memory and a collective between two slices, still within 5 s */
+    TURN_PERIOD_MS = 30, /* which makes a tour about two seconds long */
+    MEMORY_PARTS = 16,
+    MEMORY_TURNS = 4 * MEMORY_PARTS, /* a pattern and its inverse are each written and verified */
+    /* The driver clears freed memory, such as the battery's, for up to half a second. An allocation would
+     * wait for that with the GPU idle. */
+    SLICES_BEFORE_MEMORY = 2,
 };
 
-/* Takes the share of a tour that has fallen due since the last slice began. It starts no turn in the second
- * half of the slice, so the GPU has no time to cool; but overdue ones, as on a slow card, may double it. */
-static void vary(struct task *task)
+static struct tour {
+    struct shapes shapes;
+    struct product product;
+    struct probe probe;
+    struct pieces pieces;
+    struct pattern pattern;
+    uint32_t slices;
+    uint32_t turn;
+    uint32_t memory_turn;
+    int64_t due_ms;
+} tour;
+
+/* Freeing memory stops the whole GPU, for 60 ms if it is all of an H200's. So the slices keep theirs. */
+static void hold_memory(struct task *task)
 {
-    static uint32_t turn;
-    static int64_t first_ms;
-    static int64_t last_ms;
-    static int64_t taken_ms[TURNS];
-    const int64_t elapsed_ms = last_ms == 0 ? task->step->limit_ms : task->started_ms - last_ms;
-    const int64_t due = elapsed_ms * TURNS / TOUR_MS + 1;
-    last_ms = task->started_ms;
-    first_ms = first_ms == 0 ? last_ms : first_ms;
-    for (int64_t i = 0; i < TURNS && task_is_sound(task); i++) {
-        const int64_t now_ms = clock_ms();
-        const bool overdue = now_ms - MAX(taken_ms[turn], first_ms) >= OVERDUE_MS;
-        const int64_t until_ms = overdue ? 2 * (int64_t)task->step->limit_ms : task->step->limit_ms / 2;
-        if (i > 0 && ((i >= due && !overdue) || now_ms - task->started_ms > until_ms))
-            return;
-        taken_ms[turn] = now_ms;
-        if (turn < LOAD_TURNS) {
-            load_take_turn(task, turn);
-        } else {
-            struct probe probe = probe_open(task);
-            probe_every_unit(task, &probe);
-        }
-        gpu_release(task);
-        turn = (turn + 1) % TURNS;
+    if (task->gpu->kept_count == 0) {
+        tour = (struct tour){shapes_plan(task), .turn = tour.turn, .due_ms = clock_ms()};
+        tour.product = product_open(task, tour.shapes.squares, tour.shapes.count);
+        tour.probe = probe_open(task);
     }
+    if (tour.slices++ == SLICES_BEFORE_MEMORY && (task->step->flags & STEP_WITH_MEMORY))
+        pieces_take(task, &tour.pieces,
+                    gpu_overhead_bytes(task)); /* spares room for the collectives' messages */
+    task->gpu->kept_count = task->gpu->allocation_count;
+}
+
+/* Everything is written before anything is read, so two addresses that share a cell disagree. */
+static void pass_over_memory(struct task *task, uint32_t turn)
+{
+    const uint32_t part = turn % MEMORY_PARTS;
+    if (turn == 0)
+        tour.pattern = verify_new_pattern(task, 0);
+    else if (turn == MEMORY_TURNS / 2)
+        tour.pattern.scale = tour.pattern.offset = UINT64_MAX;
+    FOR_EACH (whole, &tour.pieces.spans[0], tour.pieces.count) {
+        const uint64_t first = whole->bytes / 16 * part / MEMORY_PARTS * 16;
+        const uint64_t end = whole->bytes / 16 * (part + 1) / MEMORY_PARTS * 16;
+        const struct span span = {whole->address + first, end - first, whole->first_word + first / 8};
+        (turn / MEMORY_PARTS % 2 == 0 ? verify_fill : verify_compare)(task, span, tour.pattern);
+    }
+    verify_words(task, "memory");
+}
+
+/* Each turn has a part of the pass over memory too, so that the mix of work, and with it the power, stays
+ * even. */
+static void take_turn(struct task *task)
+{
+    const uint32_t turn = tour.turn++ % (tour.shapes.round_count + SM_UNIT_COUNT);
+    if (turn < tour.shapes.round_count) {
+        shapes_fill_round(task, &tour.product, tour.shapes.rounds[turn]);
+        product_run(task, &tour.product, false);
+        examine_product(task, &tour.product);
+    } else if (probe_has_unit(task, turn - tour.shapes.round_count)) {
+        probe_unit(task, &tour.probe, turn - tour.shapes.round_count, false);
+    }
+    if (tour.pieces.count > 0)
+        pass_over_memory(task, tour.memory_turn++ % MEMORY_TURNS);
+    tour.due_ms = MAX(tour.due_ms + TURN_PERIOD_MS, clock_ms() - (int64_t)MEMORY_TURNS * TURN_PERIOD_MS);
 }
 
 void check_burn(struct task *task)
@@ -50,19 +84,25 @@ void check_burn(struct task *task)
     double operations = 0;
     double total_seconds = 0;
     sensors_watch(task);
-    vary(task);
-    load_open(task, task_is_shared(task));
+    struct product *load = shapes_open_load(task, task_is_shared(task));
+    hold_memory(task);
     for (bool last = false; !last && task_is_sound(task);) {
+        const int64_t began_ms = clock_ms();
         double seconds = 0;
         gpu_timer_start(task);
         for (uint32_t i = 0; i < RUNS_PER_BATCH; i++)
-            operations += load_run(task);
+            product_run(task, load, true);
         last = clock_ms() - task->started_ms >= task->step->limit_ms;
         if (last)
             sensors_sample_burn(task);
         gpu_timer_stop(task, &seconds);
-        load_judge(task);
+        examine_product(task, load);
+        operations += 2.0 * RUNS_PER_BATCH * load->shape.rows * load->shape.columns * load->shape.depth;
         total_seconds += seconds;
+        /* On a slow card the turns fall behind, and may then take as long as the batch did. */
+        for (const int64_t until_ms = 2 * clock_ms() - began_ms + 1;
+             task_is_sound(task) && clock_ms() >= tour.due_ms && clock_ms() <= until_ms;)
+            take_turn(task);
     }
     record_measure(task->record, METRIC_BURN_RATE, operations / 1e12 / total_seconds);
 }

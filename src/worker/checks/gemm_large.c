@@ -3,7 +3,7 @@
  * Misses speed: it is timed, but not judged. */
 #include "common/util.h"
 #include "worker/checks/checks.h"
-#include "worker/cublas/shapes.h"
+#include "worker/products/shapes.h"
 
 #include <inttypes.h>
 
@@ -25,15 +25,21 @@ void check_gemm_large(struct task *task)
                   free_bytes / MIB);
         return;
     }
+    const struct matmul matmul = product_matmul(shape);
+    if (cublaslt_lacks(task, &matmul)) {
+        task_skip(task, "this cuBLASLt has no algorithm of that size for this GPU");
+        return;
+    }
     struct product product = product_open(task, &shape, 1);
     double seconds = 0;
     product_fill(task, &product, shape, FILLING_DENSE);
+    product.by = BY_CUBLASLT;
     gpu_timer_start(task);
     product_multiply(task, &product);
     gpu_timer_stop(task, &seconds);
     product_drill(task, &product);
     product_compare(task, &product);
-    product_judge_large(task, &product);
+    examine_large(task, &product);
     /* `memory` comes next, and freeing these only for it to take them again would cost 35 ms. */
     task->gpu->hands_on = task_chose(task, CHECK_MEMORY) && !task->stopped;
     if (seconds > 0)

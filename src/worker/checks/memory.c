@@ -1,44 +1,9 @@
 /* Fills all free memory with an address-dependent pattern and verifies it, then does so with the inverse,
  * so every bit holds both values. Catches stuck bits, aliased addresses and slow memory.
  * Misses bits that fade over time, and the memory that the driver or others hold. */
-#include "common/util.h"
 #include "worker/checks/checks.h"
 #include "worker/vendor/sensors.h"
 #include "worker/workloads/verify.h"
-
-enum {
-    SPARE_DIVISOR = 400,        /* a quarter of a percent stays free, for the driver's own needs */
-    COHERENT_SPARE_DIVISOR = 4, /* the host's kernel may need pages there too */
-    CRUMB_DIVISOR = 1000,       /* pieces below this share of the whole are not worth chasing */
-    PIECE_ALIGNMENT = 4096,
-};
-
-struct pieces {
-    struct span spans[ALLOCATION_LIMIT];
-    uint32_t count;
-    uint64_t bytes;
-};
-
-static void add_piece(struct pieces *pieces, CUdeviceptr address, uint64_t bytes)
-{
-    pieces->spans[pieces->count++] = (struct span){address, bytes - bytes % 16, pieces->bytes / 8};
-    pieces->bytes += bytes - bytes % 16;
-}
-
-/* Usually one piece. Where the free memory is fragmented, ever smaller ones. */
-static void take_memory(struct task *task, uint64_t wanted, struct pieces *pieces)
-{
-    const uint64_t crumb = MAX(wanted / CRUMB_DIVISOR, PIECE_ALIGNMENT);
-    for (uint64_t size = wanted - MIN(pieces->bytes, wanted); size >= crumb && !task->stopped;) {
-        size -= size % PIECE_ALIGNMENT;
-        const CUdeviceptr address = gpu_try_allocate(task, size);
-        if (address != 0)
-            add_piece(pieces, address, size);
-        size = address != 0 ? MIN(size, wanted - pieces->bytes) : size / 2;
-    }
-    if (pieces->count == 0 && !task->stopped)
-        task_stop(task, REASON_GPU_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, "no GPU memory can be allocated");
-}
 
 static void sample_sensors(struct task *task)
 {
@@ -64,17 +29,11 @@ static void write_and_verify(struct task *task, const struct pieces *pieces, str
 
 void check_memory(struct task *task)
 {
-    /* Taking all the memory of an integrated GPU can freeze its host. */
-    const bool small = task_is_shared(task) || (task->step->gpu.flags & GPU_INTEGRATED);
     struct pieces pieces = {0};
     for (uint32_t i = 0; i < task->gpu->allocation_count; i++) /* what gemm_large has handed on */
-        add_piece(&pieces, task->gpu->allocations[i].address, task->gpu->allocations[i].bytes);
-    const uint64_t free_bytes = pieces.bytes + gpu_free_bytes(task);
-    const uint64_t most_bytes =
-        free_bytes -
-        free_bytes / (task->step->gpu.flags & GPU_COHERENT ? COHERENT_SPARE_DIVISOR : SPARE_DIVISOR);
+        pieces_add(&pieces, task->gpu->allocations[i].address, task->gpu->allocations[i].bytes);
+    const uint64_t free_bytes = pieces_take(task, &pieces, 0);
     double best_seconds = 0;
-    take_memory(task, small ? MIN(task_size(task, 256 * MIB, 32), most_bytes) : most_bytes, &pieces);
     for (uint32_t round = 0; task_repeat(task, round, 1); round++) {
         struct pattern pattern = verify_new_pattern(task, round);
         write_and_verify(task, &pieces, pattern, &best_seconds);

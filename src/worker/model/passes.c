@@ -1,6 +1,6 @@
 #include "worker/model/passes.h"
 
-#include "worker/cublas/matmul.h"
+#include "worker/products/matmul.h"
 #include "worker/vendor/comm.h"
 
 struct pass {
@@ -16,7 +16,6 @@ void passes_place(struct task *task, struct placed_model *placed)
         placed->values[region] = gpu_allocate(task, placed->model.floats[region] * sizeof(float));
         placed->gradients[region] = gpu_allocate(task, placed->model.floats[region] * sizeof(float));
     }
-    placed->workspace = gpu_allocate(task, matmul_workspace_bytes(task));
 }
 
 CUdeviceptr passes_address(const struct placed_model *placed, struct tensor tensor)
@@ -83,7 +82,7 @@ static struct factor flipped(struct factor factor)
     return (struct factor){model_transposed(factor.tensor), factor.address};
 }
 
-/* What we store row by row is, to cuBLASLt, its transpose. */
+/* A matrix is stored column by column, so it is the transpose of the tensor. */
 static struct matrix matrix_of(struct tensor tensor)
 {
     return (struct matrix){tensor.columns, tensor.rows, tensor.pitch, tensor.stride, tensor.transposed};
@@ -96,10 +95,9 @@ static void multiply(const struct pass *pass, struct factor c, struct factor a, 
         multiply(pass, flipped(c), flipped(b), flipped(a), accumulate);
         return;
     }
-    const struct matmul matmul = {ELEMENT_FP32, c.tensor.batch, matrix_of(b.tensor), matrix_of(a.tensor),
-                                  matrix_of(c.tensor)};
-    matmul_run(pass->task, &matmul,
-               (struct matmul_data){b.address, a.address, c.address, pass->placed->workspace, accumulate});
+    const struct matmul matmul = {ELEMENT_FP32,        c.tensor.batch,      accumulate,
+                                  matrix_of(b.tensor), matrix_of(a.tensor), matrix_of(c.tensor)};
+    matmul_run(pass->task, BY_ANY, &matmul, (struct matmul_data){b.address, a.address, c.address});
 }
 
 /* Either address may be 0. The drill flips a top exponent bit: a low one would pass for rounding. */

@@ -8,7 +8,6 @@ struct placed_model {
     struct model model;
     CUdeviceptr values[REGION_COUNT];
     CUdeviceptr gradients[REGION_COUNT];
-    CUdeviceptr workspace;
     uint32_t partner; /* the rank with the other half */
 };
 

@@ -8,6 +8,7 @@
 
 _Static_assert((int)SM_THREADS == BLOCK_THREADS, "the answers are a whole block's");
 
+/* Hopper runs the blocks of sm_matrices in pairs, so their number must be even. */
 enum { WAVES = 2, COVERING_TRIES = 8 };
 
 /* Twice the L1 that a block leaves when it takes all the shared memory. */
@@ -28,6 +29,8 @@ static const struct {
     [SM_DIVISION] = {"division and square root", 0},
     [SM_HALF] = {"packed half", 60},
     [SM_BF16] = {"packed bf16", 80},
+    [SM_BITS] = {"bit operations", 0},
+    [SM_COMPARISON] = {"comparisons and rounding", 0},
     [SM_SPECIAL] = {"special-function unit", 0},
     [SM_REGISTERS] = {"register file", 0},
     [SM_SHARED] = {"shared memory", 0},
@@ -36,12 +39,17 @@ static const struct {
     [SM_SHUFFLE] = {"shuffles", 0},
     [SM_ATOMIC] = {"atomics", 0},
     [SM_GLOBAL_ATOMIC] = {"global atomics", 0},
+    [SM_LOCAL] = {"local memory and calls", 0},
+    [SM_COPIES] = {"asynchronous copies", 80},
+    [SM_FORMATS] = {"tensor formats", 80},
     [SM_TENSOR] = {"tensor cores", 70},
 };
 
 static enum kernel kernel_of(uint32_t unit)
 {
-    return unit == SM_REGISTERS ? KERNEL_SM_REGISTERS : KERNEL_SM_UNIT;
+    return unit == SM_REGISTERS                      ? KERNEL_SM_REGISTERS
+           : unit == SM_COPIES || unit == SM_FORMATS ? KERNEL_SM_MATRICES
+                                                     : KERNEL_SM_UNIT;
 }
 
 /* The 32 K registers that these two allow a block are half of what that unit takes. */
@@ -56,22 +64,17 @@ bool probe_has_unit(const struct task *task, enum sm_part unit)
  * multiprocessors. */
 struct probe probe_open(struct task *task)
 {
-    const uint32_t shared_bytes =
-        driver_attribute(task, task->gpu->device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-    const uint32_t default_bytes =
-        driver_attribute(task, task->gpu->device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
-    struct probe probe = {.blocks = WAVES * CLAMP(task->step->gpu.multiprocessors, 1, MULTIPROCESSOR_LIMIT)};
-    for (enum kernel kernel = KERNEL_SM_UNIT; kernel <= KERNEL_SM_REGISTERS && shared_bytes > default_bytes;
-         kernel++)
-        (void)CU(task, FuncSetAttribute, task->gpu->kernels[kernel],
-                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shared_bytes);
-    probe.args.shared_words = MAX(shared_bytes, default_bytes) / 4;
+    struct probe probe = {.args = {.tally = task->gpu->tally, .shared_words = task->gpu->shared_bytes / 4},
+                          .blocks = WAVES * CLAMP(task->step->gpu.multiprocessors, 1, MULTIPROCESSOR_LIMIT)};
     probe.args.digests = gpu_allocate(task, probe.blocks * sizeof(uint64_t));
     probe.args.multiprocessors = gpu_allocate(task, probe.blocks * sizeof(uint32_t));
     probe.args.special_values = gpu_allocate(task, SM_SPECIAL_VALUES * sizeof(float));
     const uint64_t scratch_bytes = task_size(task, SCRATCH_BYTES, 1024);
     probe.args.scratch_words = (uint32_t)(scratch_bytes / 4);
     probe.args.scratch = gpu_allocate(task, probe.blocks * scratch_bytes);
+    if (task->step->gpu.architecture == HOPPER)
+        gpu_map_tensor(task, &probe.args.scratch_map, probe.args.scratch, BOX_LINE_BYTES,
+                       probe.blocks * scratch_bytes / BOX_LINE_BYTES);
     return probe;
 }
 
@@ -83,19 +86,11 @@ void probe_choose(struct task *task, struct probe *probe, enum sm_part unit)
     probe->answer = unit != SM_SPECIAL ? sm_answer(&probe->args) : 0;
 }
 
-void probe_run(struct task *task, struct probe *probe)
+void probe_run(struct task *task, const struct probe *probe)
 {
-    if (probe->runs++ == 0) {
-        gpu_clear(task, probe->args.digests, probe->blocks * sizeof(uint64_t));
-        gpu_poison(task, probe->args.multiprocessors, probe->blocks * sizeof(uint32_t));
-    }
-    gpu_launch_blocks(task, kernel_of(probe->args.unit), probe->blocks, 4 * probe->args.shared_words,
-                      &probe->args);
-}
-
-void probe_drill(struct task *task, const struct probe *probe)
-{
-    gpu_drill_flip(task, probe->args.digests, probe->blocks * sizeof(uint64_t));
+    gpu_clear(task, probe->args.digests, probe->blocks * sizeof(uint64_t));
+    gpu_poison(task, probe->args.multiprocessors, probe->blocks * sizeof(uint32_t));
+    gpu_launch_blocks(task, kernel_of(probe->args.unit), probe->blocks, &probe->args);
 }
 
 static void hold_special_to_bounds(struct task *task, const struct probe *probe, uint32_t multiprocessor)
@@ -116,11 +111,11 @@ void probe_judge(struct task *task, struct probe *probe)
 {
     uint64_t digests[WAVES * MULTIPROCESSOR_LIMIT];
     uint32_t ids[WAVES * MULTIPROCESSOR_LIMIT];
-    uint64_t expected = probe->runs * probe->answer;
+    uint64_t expected = probe->answer;
     uint32_t wrong = 0;
     uint32_t first = 0;
-    const bool placed = probe->runs == 1; /* a block need not land on the same multiprocessor twice */
-    probe->runs = 0;
+    if (probe->args.unit == SM_COPIES)
+        verify_found_wrong(task, &(struct tally){0}); /* fails if a wait gave up */
     if (!gpu_read(task, digests, probe->args.digests, probe->blocks * sizeof *digests) ||
         !gpu_read(task, ids, probe->args.multiprocessors, probe->blocks * sizeof *ids))
         return;
@@ -139,9 +134,6 @@ void probe_judge(struct task *task, struct probe *probe)
     if (wrong > 0 && ids[first] >= MULTIPROCESSOR_LIMIT)
         record_fail(task->record, REASON_WRONG_RESULT, "%s: block %u of %u never ran",
                     units[probe->args.unit].name, first, probe->blocks);
-    else if (wrong > 0 && !placed)
-        record_fail(task->record, REASON_WRONG_RESULT, "%s: %u of %u blocks went wrong",
-                    units[probe->args.unit].name, wrong, probe->blocks);
     else if (wrong > 0)
         record_fail(task->record, REASON_WRONG_RESULT,
                     "multiprocessor %u, %s: %u wrong block%s of %u; expected the digest 0x%016" PRIx64
@@ -152,35 +144,39 @@ void probe_judge(struct task *task, struct probe *probe)
         hold_special_to_bounds(task, probe, ids[0]);
 }
 
+uint32_t probe_unit(struct task *task, struct probe *probe, enum sm_part unit, bool drilled)
+{
+    probe_choose(task, probe, unit);
+    /* Where a block runs is the GPU's choice. */
+    for (uint32_t tries = 0;
+         tries < COVERING_TRIES && probe->seen_count < task->step->gpu.multiprocessors && task_is_sound(task);
+         tries++) {
+        probe_run(task, probe);
+        if (drilled)
+            gpu_drill_flip(task, probe->args.digests, probe->blocks * sizeof(uint64_t));
+        probe_judge(task, probe);
+    }
+    return probe->seen_count;
+}
+
 uint32_t probe_every_unit(struct task *task, struct probe *probe)
 {
-    const uint32_t multiprocessors = task->step->gpu.multiprocessors;
     enum sm_part present[SM_UNIT_COUNT];
     uint32_t count = 0;
-    uint32_t covered = multiprocessors;
+    uint32_t covered = task->step->gpu.multiprocessors;
     for (enum sm_part unit = 0; unit < SM_UNIT_COUNT; unit++) {
         if (probe_has_unit(task, unit))
             present[count++] = unit;
     }
     for (uint32_t i = 0; i < count && task_is_sound(task); i++) {
-        probe_choose(task, probe, present[i]);
-        /* Where a block runs is the GPU's choice. */
-        for (uint32_t tries = 0;
-             tries < COVERING_TRIES && probe->seen_count < multiprocessors && task_is_sound(task); tries++) {
-            probe_run(task, probe);
-            if (task_drills(task, i, count))
-                probe_drill(task, probe);
-            probe_judge(task, probe);
-        }
-        covered = MIN(covered, probe->seen_count);
+        const uint32_t seen = probe_unit(task, probe, present[i], task_drills(task, i, count));
+        covered = MIN(covered, seen);
     }
     return covered;
 }
 
 double probe_operations(const struct probe *probe)
 {
-    if (probe->args.unit == SM_FP32) /* a fused multiply-add, a product and a sum */
-        return 4.0 * SM_ROUNDS * SM_THREADS * probe->blocks;
     const double of_a_tile = 2.0 * SM_TILE * SM_TILE * SM_TILE;
     return of_a_tile * SM_A_TILES * SM_B_TILES * SM_TENSOR_REPEATS * SM_TENSOR_ROUNDS * probe->blocks *
            SM_THREADS / SM_WARP;

@@ -97,8 +97,14 @@ double sm_special_answer(uint64_t seed, uint32_t place)
         return exp2(x);
     case 3:
         return log2(x);
-    default:
+    case 4:
         return sin(x);
+    case 5:
+        return cos(x);
+    case 6:
+        return sqrt(x);
+    default:
+        return tanh(x) / SM_TANH_DIVISOR;
     }
 }
 
@@ -176,6 +182,21 @@ static uint64_t of_tensor(uint64_t seed)
     return digest * (SM_THREADS / SM_WARP);
 }
 
+static uint64_t of_formats(uint64_t seed)
+{
+    enum { AREA = SM_SMALL_ROWS * SM_SMALL_COLUMNS };
+    uint64_t digest = 0;
+    for (uint32_t i = 0; i < SM_SMALL_ROUNDS * AREA; i++) {
+        const uint64_t own = sm_input(seed, 0, i / AREA);
+        int32_t sum = 0;
+        for (uint32_t k = 0; k < SM_SMALL_DEPTH; k++)
+            sum += sm_small_value(own, i % AREA / SM_SMALL_COLUMNS, k) *
+                   sm_small_value(own, SM_SMALL_ROWS + i % SM_SMALL_COLUMNS, k);
+        digest += sm_mark(float_bits((float)sum), i % AREA);
+    }
+    return digest;
+}
+
 uint64_t sm_answer(const struct sm_args *args)
 {
     uint64_t digest = 0;
@@ -196,6 +217,12 @@ uint64_t sm_answer(const struct sm_args *args)
         return of_atomics(args->seed, SM_SHARED_ATOMICS, SM_ROUNDS);
     case SM_GLOBAL_ATOMIC:
         return of_atomics(args->seed, SM_GLOBAL_ATOMICS, SM_COSTLY_ROUNDS);
+    case SM_LOCAL:
+        return of_words(args->seed, SM_LOCAL_WORDS * SM_THREADS);
+    case SM_COPIES:
+        return of_words(args->seed, SM_BOX_WORDS);
+    case SM_FORMATS:
+        return of_formats(args->seed);
     case SM_TENSOR:
         return of_tensor(args->seed);
     default:

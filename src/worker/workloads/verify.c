@@ -1,9 +1,18 @@
 #include "worker/workloads/verify.h"
 
+#include "common/util.h"
+
 #include <inttypes.h>
 
 /* Four 16-byte accesses to a thread reach the memory's full speed. */
 enum { BYTES_PER_THREAD = 64 };
+
+enum {
+    SPARE_DIVISOR = 400,        /* a quarter of a percent stays free, for the driver's own needs */
+    COHERENT_SPARE_DIVISOR = 4, /* the host's kernel may need pages there too */
+    CRUMB_DIVISOR = 1000,       /* pieces below this share of the whole are not worth chasing */
+    PIECE_ALIGNMENT = 4096,
+};
 
 struct pattern verify_new_pattern(const struct task *task, uint64_t use)
 {
@@ -34,6 +43,9 @@ bool verify_found_wrong(struct task *task, struct tally *tally)
     gpu->tally_blocks = 0;
     if (!gpu_read(task, tally, gpu->tally, sizeof *tally) || !gpu_clear(task, gpu->tally, sizeof *tally))
         return false;
+    if (tally->stalls > 0 && task_enter(task, "mbarrier.try_wait"))
+        return task_stop(task, REASON_CALL_STUCK, 0,
+                         "a kernel gave up waiting for the GPU's tensor copy engine");
     if (tally->blocks != blocks) {
         record_fail(task->record, REASON_WRONG_RESULT,
                     "%" PRIu64 " blocks of the verifying kernel ran, expected %" PRIu64, tally->blocks,
@@ -70,4 +82,36 @@ uint64_t verify_majority(const uint64_t *values, uint32_t count)
         lead = values[i] == leader ? lead + 1 : lead - 1;
     }
     return leader;
+}
+
+void pieces_add(struct pieces *pieces, CUdeviceptr address, uint64_t bytes)
+{
+    pieces->spans[pieces->count++] = (struct span){address, bytes - bytes % 16, pieces->bytes / 8};
+    pieces->bytes += bytes - bytes % 16;
+}
+
+/* Usually one piece. Where the free memory is fragmented, ever smaller ones. */
+static void take_memory(struct task *task, uint64_t wanted, struct pieces *pieces)
+{
+    const uint64_t crumb = MAX(wanted / CRUMB_DIVISOR, PIECE_ALIGNMENT);
+    for (uint64_t size = wanted - MIN(pieces->bytes, wanted); size >= crumb && !task->stopped;) {
+        size -= size % PIECE_ALIGNMENT;
+        const CUdeviceptr address = gpu_try_allocate(task, size);
+        if (address != 0)
+            pieces_add(pieces, address, size);
+        size = address != 0 ? MIN(size, wanted - pieces->bytes) : size / 2;
+    }
+    if (pieces->count == 0 && !task->stopped)
+        task_stop(task, REASON_GPU_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, "no GPU memory can be allocated");
+}
+
+uint64_t pieces_take(struct task *task, struct pieces *pieces, uint64_t spare_bytes)
+{
+    /* Taking all the memory of an integrated GPU can freeze its host. */
+    const bool small = task_is_shared(task) || (task->step->gpu.flags & GPU_INTEGRATED);
+    const uint64_t free_bytes = pieces->bytes + gpu_free_bytes(task);
+    const uint64_t divisor = task->step->gpu.flags & GPU_COHERENT ? COHERENT_SPARE_DIVISOR : SPARE_DIVISOR;
+    const uint64_t most_bytes = free_bytes - CLAMP(spare_bytes, free_bytes / divisor, free_bytes / 2);
+    take_memory(task, small ? MIN(task_size(task, 256 * MIB, 32), most_bytes) : most_bytes, pieces);
+    return free_bytes;
 }

@@ -16,6 +16,9 @@ CUresult cuEventElapsedTime(float *elapsed_ms, CUevent start, CUevent end);
             return (CUresult)planted_error; \
     } while (0)
 
+/* The size of the allocation that ends there, or 0. */
+size_t sim_allocation_ending_at(const void *end);
+
 /* Device memory is host memory. */
 static inline void *host_pointer(CUdeviceptr address)
 {

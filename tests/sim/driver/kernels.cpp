@@ -1,5 +1,6 @@
 // Compiles the kernels' own source for the CPU, where one thread runs after another. `delay` reads a GPU's
-// timer, so the stream models it instead, and sm.cu's have a twin.
+// timer, so the stream models it instead, and `sm` and the products have twins.
+#include "kernels/multiply.h"
 #include "kernels/sm.h"
 #include "tests/sim/sim.h"
 
@@ -58,6 +59,21 @@ static void sm_registers(const sm_args &args)
 {
     sm_unit(args);
 }
+
+static void sm_matrices(const sm_args &args)
+{
+    sm_unit(args);
+}
+
+template <sim_multiplier by> static void multiply(const multiply_args &args)
+{
+    if (threadIdx.x == 0 && blockIdx.x == 0)
+        sim_multiply(&args, by);
+}
+
+static constexpr auto multiply_hopper = multiply<SIM_HOPPER>;
+static constexpr auto multiply_portable = multiply<SIM_PORTABLE>;
+static constexpr auto multiply_any = multiply<SIM_ANY>;
 
 sim_kernel *sim_find_kernel(const char *name)
 {

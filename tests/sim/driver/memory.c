@@ -21,6 +21,15 @@ static size_t free_bytes(void)
     return used < sim_memory_bytes() ? sim_memory_bytes() - used : 0;
 }
 
+size_t sim_allocation_ending_at(const void *end)
+{
+    for (uint32_t i = 0; i < ALLOCATION_LIMIT; i++) {
+        if ((uintptr_t)allocations[i].address + allocations[i].bytes == (uintptr_t)end)
+            return allocations[i].bytes;
+    }
+    return 0;
+}
+
 CUresult cuMemGetInfo(size_t *available, size_t *total)
 {
     BEGIN("cuMemGetInfo");

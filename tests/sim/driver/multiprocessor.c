@@ -4,7 +4,6 @@
 #include "worker/workloads/sm_answers.h"
 
 static const double tensor_tflops = 600;
-static const double fp32_tflops = 1; /* most of that unit's time goes into making its operands */
 
 static uint64_t special_digest(const struct sm_args *args)
 {
@@ -28,6 +27,8 @@ void sim_sm_block(const struct sm_args *args, uint32_t block)
                                                      [SM_DIVISION] = "division",
                                                      [SM_HALF] = "half",
                                                      [SM_BF16] = "bf16",
+                                                     [SM_BITS] = "bits",
+                                                     [SM_COMPARISON] = "comparison",
                                                      [SM_SPECIAL] = "special",
                                                      [SM_REGISTERS] = "registers",
                                                      [SM_SHARED] = "shared",
@@ -36,6 +37,9 @@ void sim_sm_block(const struct sm_args *args, uint32_t block)
                                                      [SM_SHUFFLE] = "shuffle",
                                                      [SM_ATOMIC] = "atomic",
                                                      [SM_GLOBAL_ATOMIC] = "global_atomic",
+                                                     [SM_LOCAL] = "local",
+                                                     [SM_COPIES] = "copies",
+                                                     [SM_FORMATS] = "formats",
                                                      [SM_TENSOR] = "tensor"};
     static uint64_t digest;
     static uint64_t digest_seed;
@@ -49,8 +53,6 @@ void sim_sm_block(const struct sm_args *args, uint32_t block)
     ((uint64_t *)host_pointer(args->digests))[block] +=
         digest + (sim_fault("sm", units[args->unit]) == multiprocessor);
     ((uint32_t *)host_pointer(args->multiprocessors))[block] = multiprocessor;
-    if (args->unit == SM_FP32)
-        sim.clock_ns += 4.0 * SM_ROUNDS * SM_THREADS / (1e3 * fp32_tflops * sim_speed("sm"));
     if (args->unit == SM_TENSOR)
         sim.clock_ns += 2.0 * SM_TILE * SM_TILE * SM_TILE * SM_A_TILES * SM_B_TILES * SM_TENSOR_REPEATS *
                         SM_TENSOR_ROUNDS * SM_THREADS / SM_WARP / (1e3 * tensor_tflops * sim_speed("sm"));

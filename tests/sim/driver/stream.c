@@ -1,5 +1,5 @@
 /* The fake driver's stream. Work is done as it is enqueued, and only the clock is modelled. */
-#include "kernels/kernels.h"
+#include "kernels/multiply.h"
 #include "tests/sim/driver/api.h"
 
 #include <unistd.h>
@@ -35,18 +35,18 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return CUDA_ERROR_NOT_FOUND;
 }
 
-/* Bad cells lie near the end of a buffer that fills most of the memory. */
+/* Bad cells lie near the end of a buffer that fills much of the memory. */
 static void spoil_memory(const struct pattern_args *args)
 {
     uint64_t *words = host_pointer(args->address);
-    if (args->words * 8 < sim_memory_bytes() / 2)
+    if (sim_allocation_ending_at(words + args->words) < sim_memory_bytes() / 4)
         return;
     if (sim_fault("memory", "stuck_at_1"))
         words[args->words - 1] |= 1;
     if (sim_fault("memory", "stuck_at_0"))
         words[args->words - 1] &= ~UINT64_C(1);
     if (sim_fault("memory", "aliased"))
-        words[args->words - 1 - (1 << 16)] = words[args->words - 1];
+        *(words + args->words - 1 - (1 << 15)) = words[args->words - 1];
 }
 
 static void model_kernel(const char *name, const void *args)
@@ -81,6 +81,39 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     return CUDA_SUCCESS;
 }
 
+/* It refuses what cuda.h says that the real call does. The map keeps the matrix, for the launch to check. */
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                                const cuuint64_t *sides, const cuuint64_t *pitches, const cuuint32_t *box,
+                                const cuuint32_t *steps, CUtensorMapInterleave interleave,
+                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
+                                CUtensorMapFloatOOBfill fill)
+{
+    (void)steps, (void)interleave, (void)promotion, (void)fill;
+    if ((uintptr_t)map % 64 != 0 || (uintptr_t)address % 16 != 0 || type != CU_TENSOR_MAP_DATA_TYPE_UINT32 ||
+        rank != 2 || pitches[0] % 16 != 0 || pitches[0] < 4 * sides[0] || box[1] > 256 ||
+        (swizzle == CU_TENSOR_MAP_SWIZZLE_128B && 4 * box[0] > 128))
+        return CUDA_ERROR_INVALID_VALUE;
+    *map = (CUtensorMap){{(uintptr_t)address, pitches[0], sides[1]}};
+    return CUDA_SUCCESS;
+}
+
+static bool maps(const struct tensor_map *map, uint64_t address, struct matrix matrix, uint32_t element)
+{
+    return map->opaque[0] == address && map->opaque[1] == (uint64_t)matrix.pitch * element_bytes(element) &&
+           map->opaque[2] == matrix.columns;
+}
+
+/* On other GPUs the Hopper kernel is empty. Under `starve`, its waits give up. */
+static bool can_multiply(const struct multiply_args *args)
+{
+    const int64_t architecture = sim_fault("gpu", "architecture");
+    const bool starves = sim_fault("starve", "multiply_hopper") != 0;
+    ((struct tally *)host_pointer(args->tally))->stalls += starves;
+    return !starves && (architecture == 0 || architecture == 90) &&
+           maps(&args->a_map, args->a, args->matmul.a, args->matmul.element) &&
+           maps(&args->b_map, args->b, args->matmul.b, args->matmul.element);
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                         unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
                         CUstream stream, void **parameters, void **extra)
@@ -92,7 +125,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
         return CUDA_ERROR_INVALID_VALUE;
     BEGIN(name);
     sim.stream_stuck |= sim_fault("stall", name) != 0;
-    if (sim.stream_stuck || sim_fault("lose", name))
+    if (sim.stream_stuck || sim_fault("lose", name) ||
+        (strcmp(name, "multiply_hopper") == 0 && !can_multiply(parameters[0])))
         return CUDA_SUCCESS;
     sim_run_kernel(sim_find_kernel(name), blocks, threads, parameters[0]);
     model_kernel(name, parameters[0]);

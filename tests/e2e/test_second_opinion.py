@@ -1,0 +1,114 @@
+"""When cuBLASLt fails, our own kernel and the GPU's siblings tell whether the GPU is at fault."""
+
+import pytest
+from cluster import Cluster
+from harness import SIM, read_report
+
+pytestmark = pytest.mark.usefixtures("small_gpus")
+
+MPS = {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": 40}
+# The library's wrong answers and its errors, of a product and of its planning.
+FAILURES = ["library:gemm", "error:cublasLtMatmul=13", "error:cublasLtMatmulAlgoGetHeuristic=14"]
+
+
+def spares_the_gpu(result):
+    return not any(word in str(result.line) for word in ("replace", "drain"))
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+@pytest.mark.parametrize("failure", FAILURES)
+def test_under_mps_it_is_the_setup(sim, failure, gpus):
+    result = sim("--only", "gemm", gpus=gpus, faults=failure, env=MPS)
+    assert spares_the_gpu(result.expect("setup", "cublas_bug", "cuBLAS", "MPS", "40%"))
+
+
+def test_a_whole_share_under_mps_explains_nothing(sim):
+    result = sim("--only", "gemm", faults="library:gemm", env={"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": 100})
+    result.expect("suspect", "cublas_suspect")
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_alike_on_several_gpus_it_is_one_warning(sim, failure):
+    result = sim("--only", "gemm", gpus=3, faults=failure).expect("warn", "cublas_bug", "cuBLASLt")
+    assert spares_the_gpu(result) and len(result["findings"]) == 1
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_on_a_lone_gpu_it_is_suspect(sim, failure):
+    sim("--only", "gemm", faults=failure).expect("suspect", "cublas_suspect", "our own kernel is right")
+
+
+@pytest.mark.parametrize("env", [{}, MPS], ids=["whole", "mps"])
+@pytest.mark.parametrize(
+    ("failure", "reason"), [("library:gemm", "wrong_result"), ("error:cublasLtMatmul=13", "cublas_error")]
+)
+def test_where_the_siblings_are_right_it_is_the_gpu(sim, failure, reason, env):
+    result = sim("--only", "gemm", gpus=3, faults=f"{failure}@1", env=env)
+    assert result.expect("fault", reason, "right on 2 siblings").blamed("gpu") == {1}
+
+
+def test_a_sibling_that_fails_only_later_was_right_in_that_call(sim):
+    result = sim("--only", "gemm", gpus=3, faults="library:gemm_bf16@1 library:gemm_fp64")
+    assert result.expect("fault", "wrong_result", "gpu 1: bf16")["findings"][0]["gpu"] == 1
+
+
+def test_another_model_is_no_witness(sim):
+    sim("--only", "gemm", gpus=2, faults="library:gemm@0 gpu:other_model@1").expect(
+        "suspect", "cublas_suspect"
+    )
+
+
+def test_a_gpu_that_the_siblings_convict_takes_no_further_part(sim, tmp_path):
+    result = sim("--only", "gemm,allreduce", "--report", tmp_path / "r", gpus=3, faults="library:gemm@1")
+    result.expect("fault", "wrong_result")
+    steps = read_report(tmp_path / "r")["steps"]
+    assert [step["ranks"] for step in steps if step["check"] == "allreduce"] == [[0, 2]]
+
+
+@pytest.mark.parametrize(
+    ("faults", "evidence"),
+    [
+        ("corrupt:gemm", "it repeats, by our own kernel too"),
+        ("library:gemm corrupt:wgmma", "it repeats, by our own kernel too"),
+        ("error:cublasLtMatmul=13 corrupt:gemm", "it repeats, by our own kernel too"),
+        ("library:wanders", "it repeats, but not in the same way"),
+        ("once:gemm=3", "it does not repeat"),
+        ("library:gemm once:gemm=1", "1025 wrong elements"),
+        ("library:gemm once:gemm=3", "it repeats, but not in the same way"),
+        ("library:gemm corrupt:gemm_fp64", "the portable kernel's fp64 product"),
+    ],
+)
+def test_mps_excuses_no_fault_of_the_gpu(sim, faults, evidence):
+    result = sim("--only", "gemm", faults=faults, env=MPS)
+    assert result["status"] == "fault" and evidence in result["detail"]
+
+
+def test_the_rest_goes_on_with_our_kernels_and_gives_none_of_their_speeds_as_the_librarys(sim):
+    result = sim(gpus=2, faults="library:gemm_fp8").expect("warn", "cublas_bug", "fp8")
+    assert [result["checks"][check] for check in ("memory", "overlap", "resnet")] == ["pass"] * 3
+    assert [name for name in result["metrics"] if name.startswith("gemm")] == [
+        "gemm_bf16_tflops",
+        "gemm_fp16_tflops",
+    ]
+    assert result["products"] == "mixed"
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--only", "overlap"], ["--only", "driver", "--burn", 1]], ids=["overlap", "burn"]
+)
+def test_the_other_loads_get_a_second_opinion_too(sim, arguments):
+    faults = "pause:multiply_hopper=2 pause:cublasLtMatmul=2 library:gemm"
+    assert spares_the_gpu(sim(*arguments, gpus=2, faults=faults, env=MPS).expect("setup", "cublas_bug"))
+    assert spares_the_gpu(sim(*arguments, gpus=2, faults=faults).expect("warn", "cublas_bug"))
+    assert sim(*arguments, gpus=3, faults=f"{faults}@1").expect("fault", "wrong_result").blamed("gpu") == {1}
+
+
+def test_a_burn_on_our_kernel_is_not_held_to_the_other_nodes_on_cublaslt():
+    """On this model the portable kernel takes over, at 60% of the library's speed."""
+    usual = "pause:cublasLtMatmul=5 pause:multiply_portable=5"
+    env = {node: {"SIM_MODEL": "NVIDIA A100-SXM4-80GB"} for node in range(3)}
+    cluster = Cluster(SIM, 3, "--only", "driver", "--burn", 1, "--skip", "overlap", gpus=2)
+    results = cluster.run({0: usual, 1: f"{usual} library:gemm", 2: usual}, env=env)
+    assert [finding["reason"] for finding in results[1].expect("warn", "cublas_bug")["findings"]] == [
+        "cublas_bug"
+    ]
