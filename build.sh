@@ -21,7 +21,7 @@ Usage: ./build.sh [--arch LIST] [--slim] [--cpu aarch64] [COMMAND]
   sim                     make build/selftest-sim, which needs no GPU
   test [--all] [PYTEST-ARG]...  install what the quick tests, or all, need and run them; needs no GPU
   gpu-test [PYTEST-ARG]...  test build/selftest on this machine's GPU
-  package                 make a tarball, a .deb and an .rpm in build/package
+  package                 make the files of a release in build/package
   bench [PYTEST-ARG]...   measure the battery beside its floor and PyTorch, on this machine's GPU;
                           with --against FILE, also beside that selftest file
   bench-scale             measure how time and memory grow with GPUs and nodes, in the simulator

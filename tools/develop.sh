@@ -10,9 +10,11 @@ test_python=(pytest==9.2.0 pytest-xdist==3.9.0 jsonschema==4.26.0 pyyaml==6.0.5)
 slow_targets=(fuzz build/sim/sweep)
 slow_debian=(clang-14:clang-14 systemd-analyze:systemd
     aarch64-linux-gnu-g++:g++-aarch64-linux-gnu qemu-aarch64:qemu-user
-    qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap /sbin/debugfs:e2fsprogs chromium:chromium rpmbuild:rpm git:git)
-slow_python=(kubernetes-validate==1.37.0 requests jinja2 jsonpatch configobj)
+    qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap /sbin/debugfs:e2fsprogs chromium:chromium rpmbuild:rpm git:git
+    buildah:buildah)
+slow_python=(kubernetes-validate==1.37.0 spdx-tools==0.8.5 requests jinja2 jsonpatch configobj)
 slow_unpacked=(libcuda1 promtool cloud-init)
+slow_conda=(packer actionlint)
 
 lint_python=(ruff==0.17.8 mypy==2.5.0)
 
@@ -56,8 +58,11 @@ fetch_test_aids() {
     for package in "${slow_unpacked[@]}"; do
         [ -d "build/$package" ] || (fetch_debian "$package" "$PWD/build/$package") || say "going on without $package"
     done
-    [ -d build/packer ] || MAMBA_ROOT_PREFIX=$PWD/build/packer-cache micromamba create --quiet --yes --no-deps \
-        --prefix "$PWD/build/packer" --override-channels --channel conda-forge packer >&2 || say "going on without packer"
+    for package in "${slow_conda[@]}"; do
+        [ -d "build/$package" ] || MAMBA_ROOT_PREFIX=$PWD/build/conda-cache micromamba create --quiet --yes --no-deps \
+            --prefix "$PWD/build/$package" --override-channels --channel conda-forge "$package" >&2 ||
+            say "going on without $package"
+    done
 }
 
 prepare_slow_tests() {
@@ -121,7 +126,7 @@ run_linters() {
     shellcheck --external-sources build.sh tools/*.sh docs/examples/*.sh docs/examples/*.nhc .ci/run
     build/venv/bin/python -m ruff check --quiet .
     build/venv/bin/python -m ruff format --quiet --diff .
-    build/venv/bin/python -m mypy --no-error-summary tools/selftest-report tools/selftest_report
+    build/venv/bin/python -m mypy --no-error-summary tools/selftest-report tools/selftest_report tools/*.py
     (build_targets --keep-going lint)
     say "lint is clean"
 }

@@ -58,7 +58,8 @@ write_stand_ins() {
 }
 
 link_again() {
-    local code lost flags=("${nvcc_flags[@]}" -Xcompiler -fPIC -Xfatbin -compress-all)
+    # Without --keep, the objects would hold the names of temporary files, which differ from build to build.
+    local code lost flags=("${nvcc_flags[@]}" --keep -Xcompiler -fPIC -Xfatbin -compress-all)
     for code in $(machine_codes "$cuobjdump" common.cu.o); do
         flags+=(-gencode "arch=compute_$code,code=sm_$code")
     done

@@ -1,12 +1,14 @@
-# From the project's root:  docker build -f docs/examples/Dockerfile -t guarded .
-# The file asks for the glibc that built it, so build on the oldest that you deploy to. This one has 2.31.
-FROM nvidia/cuda:12.8.1-devel-ubuntu20.04 AS build
-COPY . /selftest
-RUN /selftest/build.sh
-
+# Load the release's image first:  docker load --input selftest-slim-0.4.0-x86_64.oci.tar
+# With buildah or podman, name the file instead:  --build-arg SELFTEST=oci-archive:selftest-slim-0.4.0-x86_64.oci.tar
+ARG SELFTEST=selftest-slim:0.4.0
 # Your own image goes here.
-FROM nvidia/cuda:12.8.1-base-ubuntu22.04
-COPY --from=build /selftest/build/selftest /usr/local/bin/selftest
+ARG BASE=nvidia/cuda:13.0.1-base-ubuntu22.04
+
+FROM ${SELFTEST} AS selftest
+
+FROM ${BASE}
+COPY --from=selftest /selftest /usr/local/bin/selftest
+COPY --from=selftest /licences /usr/local/share/doc/selftest/licences
 # For a first roll-out, run with SELFTEST_TOLERATE=all, which only observes.
 ENTRYPOINT ["/usr/local/bin/selftest", "--"]
 CMD ["nvidia-smi"]

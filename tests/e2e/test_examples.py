@@ -81,6 +81,17 @@ def tool(name, folder):
     return found
 
 
+def test_the_examples_and_the_recipe_name_the_latest_release():
+    latest = re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1]
+    texts = text("Dockerfile") + text("cloud-init-fetch.yaml") + (ROOT / "docs/deploy.md").read_text()
+    assert set(re.findall(r"(?:selftest-slim[-:]|version=)(\d+\.\d+\.\d+)", texts)) == {latest}
+
+
+@pytest.mark.slow
+def test_actionlint_accepts_the_workflow():
+    subprocess.run([tool("actionlint", "actionlint"), ROOT / ".github/workflows/release.yaml"], check=True)
+
+
 def test_the_dockerfiles_entrypoint(machine):
     entrypoint = json.loads(re.search(r"^ENTRYPOINT (.*)$", text("Dockerfile"), re.M)[1])
     assert (machine.run([*entrypoint, "echo", "job"]), machine.stdout) == (0, b"job\n")

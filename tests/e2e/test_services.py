@@ -14,6 +14,7 @@ EXAMPLES = ROOT / "docs/examples"
 GATED = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
 # Emulation is slow, and which checks run is of no concern here.
 QUICK = "SELFTEST_ONLY=pcie\nSIM_MEMORY_MIB=2\n"
+WRONG, LIMITED = "corrupt:gemm", "sensor:power_limit=350000 speed:gemm=50"
 IMAGE = {
     "/usr/local/bin/selftest": SIM,
     "/usr/local/bin/sim/libcuda.so.1": ROOT / "build/sim/libcuda.so.1",
@@ -74,6 +75,10 @@ def instance(example, defaults):
         "/var/lib/cloud/seed/nocloud/user-data": EXAMPLES / example,
         "/etc/default/selftest": QUICK + "SELFTEST_BUDGET=15m\n" + defaults,
     }
+
+
+def staged(fault):
+    return "SIM_GPUS=8\n" + f"SELFTEST_ONLY=health,gemm\nSIM_FAULTS={fault}\n" * bool(fault)
 
 
 def enabled(name, is_early=False):
@@ -145,7 +150,7 @@ def test_a_failing_node_powers_off_and_keeps_its_report(guest):
 @pytest.mark.parametrize(
     ("missing", "fault", "is_early", "code"),
     [
-        ("", "sensor:power_limit=350000 speed:gemm=50", False, "14"),
+        ("", LIMITED, False, "14"),
         ("", "error:cuInit=34", True, "10"),
         ("/usr/local/bin/selftest", "", False, "127"),
         ("/etc/systemd/system/selftest.service", "", False, "0"),
@@ -153,12 +158,25 @@ def test_a_failing_node_powers_off_and_keeps_its_report(guest):
     ids=["setting", "kubelet came first", "no file", "no unit"],
 )
 def test_an_image_with_kubelet_enabled_stays_up_and_closed(guest, missing, fault, is_early, code):
-    files = instance("cloud-init-node.yaml", f"SIM_GPUS=8\nSELFTEST_ONLY=health,gemm\nSIM_FAULTS={fault}\n")
+    files = instance("cloud-init-node.yaml", staged(fault))
     files |= enabled("kubelet", is_early)
     files.pop(missing, None)
     script = "systemctl show --value -p ExecMainStatus selftest; systemctl is-active kubelet || true"
     assert boot(guest, script, files) == [code, "inactive"]
     assert guest.read("/served") == "\n" * is_early
+
+
+def fetching(is_served=True, is_right=True, fault=""):
+    """An instance that has neither the file nor its unit."""
+    digest = hashlib.sha256(SIM.read_bytes() + b"x" * (not is_right)).hexdigest()
+    text = (EXAMPLES / "cloud-init-fetch.yaml").read_text().replace("SHA256=\n", f"SHA256={digest}\n")
+    text = text.replace("RELEASE_URL=\n", "RELEASE_URL=http://127.0.0.1:8000/\n")
+    files = instance("cloud-init-fetch.yaml", staged(fault)) | enabled("kubelet")
+    del files["/usr/local/bin/selftest"], files["/etc/systemd/system/selftest.service"]
+    if is_served:
+        files["/release/" + re.search(r"FILE=(\S+)", text)[1]] = SIM
+        files |= at_boot("server", "ExecStart=/usr/bin/python3 -m http.server -b 127.0.0.1 -d /release 8000")
+    return files | {"/var/lib/cloud/seed/nocloud/user-data": text}
 
 
 @pytest.mark.parametrize(
@@ -167,38 +185,54 @@ def test_an_image_with_kubelet_enabled_stays_up_and_closed(guest, missing, fault
     ids=["good", "wrong sum", "no server"],
 )
 def test_user_data_that_fetches_the_file(guest, is_served, is_right, state):
-    """The second boot has no server."""
-    digest = hashlib.sha256(SIM.read_bytes() + b"x" * (not is_right)).hexdigest()
-    text = (EXAMPLES / "cloud-init-fetch.yaml").read_text().replace("SHA256=\n", f"SHA256={digest}\n")
-    text = text.replace("RELEASE_URL=\n", "RELEASE_URL=http://127.0.0.1:8000/\n")
-    files = instance("cloud-init-fetch.yaml", "SIM_GPUS=8\n") | enabled("kubelet")
-    files = {
-        path: file for path, file in files.items() if not path.endswith(("/selftest", "/selftest.service"))
-    }
-    files |= {"/var/lib/cloud/seed/nocloud/user-data": text}
-    if is_served:
-        files["/release/" + re.search(r"FILE=(\S+)", text)[1]] = SIM
-        files |= at_boot("server", "ExecStart=/usr/bin/python3 -m http.server -b 127.0.0.1 -d /release 8000")
+    """At the second boot the server no longer has the file."""
     script = "systemctl is-active kubelet || true; ls /usr/local/bin; rm -rf /release"
     expected = [state, *["selftest"] * (state == "active"), "sim"]
-    assert boot(guest, script, files) == expected
+    assert boot(guest, script, fetching(is_served, is_right)) == expected
     assert boot(guest, script) == expected
     assert guest.read("/served") == "\n\n" * (state == "active")
 
 
-def test_a_group_goes_into_service(guest):
-    """The other three instances are processes in the same guest."""
+@pytest.mark.parametrize(("fault", "code"), [(WRONG, "12"), (LIMITED, "14")], ids=["fault", "setting"])
+def test_a_fetched_file_that_fails_keeps_kubelet_out(guest, fault, code):
+    script = "systemctl show --value -p ExecMainStatus selftest"
+    assert boot(guest, script, fetching(fault=fault)) == [code] and not guest.read("/served")
+
+
+def group(settings):
+    """The other three instances are processes in the same guest. The settings are those of node 0."""
     peers = """#!/bin/sh
         for n in 1 2 3; do
             SIM_NODE=$n /usr/local/bin/selftest --wait --budget 20m --nodes 4 --min-nodes 3 --master gpu-0 \\
                 --node-rank $n &
         done
         wait"""
-    files = instance("cloud-init-group.yaml", "") | at_boot("peers", "ExecStart=/peers")
-    files |= enabled("slurmd")
-    files |= {"/peers": peers, "/etc/hosts": "127.0.0.1 localhost gpu-0\n"}
-    files["/etc/systemd/system/service.d/quick.conf"] = "[Service]\nEnvironment=SELFTEST_ONLY=nccl\n"
+    files = instance("cloud-init-group.yaml", "") | at_boot("peers", "ExecStart=/peers") | enabled("slurmd")
+    quick = "SELFTEST_ONLY=health,gemm,nccl SIM_MEMORY_MIB=2"
+    return files | {
+        "/peers": peers,
+        "/etc/hosts": "127.0.0.1 localhost gpu-0\n",
+        "/etc/systemd/system/service.d/quick.conf": f"[Service]\nEnvironment={quick}\n",
+        "/etc/systemd/system/cloud-final.service.d/own.conf": f'[Service]\nEnvironment="{settings}"\n',
+    }
+
+
+def test_a_group_goes_into_service(guest):
     script = "systemctl is-active selftest slurmd; systemctl is-enabled selftest slurmd"
-    assert boot(guest, script, files) == ["active", "active", "enabled", "enabled"]
+    assert boot(guest, script, group("SIM_FAULTS=")) == ["active", "active", "enabled", "enabled"]
     assert json.loads(guest.read("/var/lib/selftest/group.json"))["healthy_nodes"] == 4
     assert guest.read("/served") == "\n"
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [(WRONG, "wrong_result"), (LIMITED, "power_limited"), ("", "")],
+    ids=["fault", "setting", "no file"],
+)
+def test_a_groups_node_stays_out_and_powers_off_only_for_a_fault(guest, fault, reason):
+    files = group(f"SIM_FAULTS={fault}")
+    if not fault:
+        del files["/usr/local/bin/selftest"]
+    done = guest.boot("sleep 120" if fault == WRONG else "! systemctl is-active slurmd", files, systemd=True)
+    assert done.code == (None if fault == WRONG else 0) and not guest.read("/served"), done.console
+    assert json.loads(guest.read("/var/lib/selftest/group.json") or "{}").get("reason", "") == reason
