@@ -27,6 +27,14 @@
     X(GPUS_CHOSEN)  /* by CUDA_VISIBLE_DEVICES */ \
     X(NONE_CHOSEN) \
     X(NO_CONTROL_FILE) \
+    X(NO_MODULE) \
+    X(NO_UVM) \
+    X(NO_GPU_FILE) \
+    X(STALE_FILE)   /* a device file has other numbers than the kernel module */ \
+    X(REFUSED_CALL) /* a sandbox refuses a system call */ \
+    X(NO_MPS_SERVER) \
+    X(HARMLESS_CAUSE) /* these two are of a line of the kernel's log */ \
+    X(UNCORRECTED) \
     X(REMAP_PENDING) \
     X(REMAP_FAILED) \
     X(GPU_LOST) \

@@ -2,6 +2,7 @@
 
 #include "common/util.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -144,8 +145,11 @@ static void find_address(const char *text, char pci[static 24])
 {
     char found[24];
     for (const char *at = text; (at = strchr(at, ':')) != NULL; at++) {
-        const char *start = at - text >= 4 ? at - 4 : NULL;
-        if (start != NULL && strnlen(at, 8) == 8 && at[3] == ':' && at[6] == '.' &&
+        const char *start = at;
+        while (start > text && isxdigit((unsigned char)start[-1]))
+            start--;
+        /* Behind Intel's VMD a domain has five digits. */
+        if (at - start >= 4 && strnlen(at, 8) == 8 && at[3] == ':' && at[6] == '.' &&
             take_address(&start, found) && start > at + 6)
             text_format(pci, sizeof found, "%s", found);
     }

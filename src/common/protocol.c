@@ -44,16 +44,21 @@ bool conditions_lock_clocks(const struct conditions *conditions)
     return (conditions->clock_events & nvmlClocksThrottleReasonApplicationsClocksSetting) != 0;
 }
 
+static uint16_t least_known(uint16_t a, uint16_t b)
+{
+    return a > 0 && b > 0 ? MIN(a, b) : MAX(a, b);
+}
+
 void conditions_merge(struct conditions *worst, const struct conditions *other)
 {
-    const struct conditions kept = *worst;
-    if (other->most_clock_mhz > 0 && (!conditions_lock_clocks(&kept) ||
-                                      (conditions_lock_clocks(other) && other->clock_mhz < kept.clock_mhz)))
-        *worst = *other;
-    worst->neighbour = kept.neighbour | other->neighbour;
-    worst->power_limit_w = kept.power_limit_w > 0 && other->power_limit_w > 0
-                               ? MIN(kept.power_limit_w, other->power_limit_w)
-                               : MAX(kept.power_limit_w, other->power_limit_w);
+    *worst = (struct conditions){worst->neighbour | other->neighbour,
+                                 worst->clock_events | other->clock_events,
+                                 least_known(worst->clock_mhz, other->clock_mhz),
+                                 MAX(worst->most_clock_mhz, other->most_clock_mhz),
+                                 least_known(worst->memory_mhz, other->memory_mhz),
+                                 MAX(worst->most_memory_mhz, other->most_memory_mhz),
+                                 least_known(worst->power_limit_w, other->power_limit_w),
+                                 MAX(worst->default_power_limit_w, other->default_power_limit_w)};
 }
 
 void xids_add(struct xids *xids, uint64_t number)
@@ -139,12 +144,15 @@ bool item_accept(struct item *item)
 bool survey_accept(struct survey *survey)
 {
     TERMINATE(survey->driver);
-    TERMINATE(survey->unseen);
     TERMINATE(survey->denied);
     TERMINATE(survey->nvml_trouble);
     TERMINATE(survey->lost);
     TERMINATE(survey->settings);
-    for (uint32_t i = 0; i < RANK_LIMIT; i++)
+    for (uint32_t i = 0; i < RANK_LIMIT; i++) {
         gpu_info_accept(&survey->gpus[i]);
-    return survey->gpu_count <= RANK_LIMIT;
+        TERMINATE(survey->listed[i].pci);
+        TERMINATE(survey->listed[i].driver);
+        TERMINATE(survey->listed[i].device_id);
+    }
+    return survey->gpu_count <= RANK_LIMIT && survey->listed_count <= RANK_LIMIT;
 }

@@ -70,10 +70,26 @@ struct gpu_info {
     uint32_t flags;
 };
 
+enum gpu_listing {
+    LISTED_BY_CUDA = 1 << 0,
+    LISTED_ON_BUS = 1 << 1,
+    LISTED_FILE_OPEN = 1 << 2, /* its own device file is there for us */
+    LISTED_WITHHELD = 1 << 3, /* that file is absent or denied, or the driver was told to leave the GPU out */
+    LISTED_UNMAPPED = 1 << 4, /* the kernel has given its registers no address */
+};
+
+/* A GPU that the PCI bus or the kernel module lists. */
+struct listed_gpu {
+    char pci[24];
+    char driver[24];   /* the kernel driver bound to it, or "" */
+    char device_id[8]; /* which tells its model */
+    uint32_t flags;
+    uint32_t unused;
+};
+
 /* The first worker's answer to the survey step, ahead of its record. */
 struct survey {
     char driver[32];
-    char unseen[160];       /* PCI addresses of NVIDIA GPUs on the bus that CUDA does not show */
     char denied[160];       /* a GPU's device file that may not be opened, and why */
     char nvml_trouble[160]; /* why NVML cannot be used, or "" */
     char lost[160];         /* the lost GPUs among those that CUDA does not show, and the evidence */
@@ -82,9 +98,12 @@ struct survey {
     uint32_t lost_to_nvml; /* how many of them NVML counts, which makes them ours */
     uint32_t uvm_created;  /* by our own cuInit */
     uint32_t shm_mib;      /* the size of /dev/shm, or 0 if unknown */
-    uint32_t listed_gpus;  /* in CUDA_VISIBLE_DEVICES, or 0 */
+    uint32_t chosen_gpus;  /* in CUDA_VISIBLE_DEVICES, or 0 */
     uint32_t gpu_count;
-    uint32_t unused;
+    uint32_t open_files;   /* the GPUs' device files that we may open */
+    uint32_t only_in_nvml; /* how many GPUs NVML opens and CUDA does not show */
+    uint32_t listed_count;
+    struct listed_gpu listed[RANK_LIMIT];
     struct gpu_info gpus[RANK_LIMIT];
 };
 

@@ -18,8 +18,13 @@
     X(REMAP_PENDING, remap_pending) \
     X(REMAP_FAILED, remap_failed) \
     X(RETIREMENT_PENDING, retirement_pending) \
+    X(REPAIR_PENDING, repair_pending) \
     X(RECOVERY_ACTION, recovery_action) \
     X(FABRIC_STATE, fabric_state) \
+    X(FABRIC_HEALTH, fabric_health) \
+    X(FABRIC_DEGRADED, fabric_degraded) \
+    X(FABRIC_BAD_ROUTE, fabric_route_unhealthy) \
+    X(FABRIC_MISCONFIGURED, fabric_misconfigured) \
     X(NVLINKS, nvlinks_active) \
     X(NVLINK_ERRORS, nvlink_errors) \
     X(PCIE_GENERATION, pcie_generation) \

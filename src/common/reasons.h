@@ -71,6 +71,8 @@ enum reason_trait {
       "rebuild with this GPU in --arch, or with CUDA_HOME and NCCL_HOME set to a toolkit that has it") \
     X(DEVICE_DENIED, "device_denied", SETUP, AWAITED, \
       "recreate the container with its GPUs, or correct the file's mode") \
+    X(SYSCALL_DENIED, "syscall_denied", SETUP, OF_NODE, \
+      "allow that system call in the seccomp profile of the sandbox") \
     X(UVM_MISSING, "uvm_missing", SETUP, AWAITED, \
       "run nvidia-modprobe -u -c 0 at boot, before containers start") \
     X(NO_GPU, "no_gpu", SETUP, AWAITED | IS_ABSENCE, \
@@ -124,7 +126,8 @@ enum reason_trait {
       "drain and power-cycle the node; reseat the GPU if this recurs") \
     X(GPU_MISSING, "gpu_missing", FAULT, AWAITED | IS_ABSENCE, \
       "look for the GPU in lspci and the kernel log; power-cycle the node") \
-    X(REMAP_FAILED, "remap_failed", FAULT, DAMAGE, "drain the node and replace the GPU") \
+    X(REMAP_FAILED, "remap_failed", FAULT, DAMAGE, \
+      "drain the node; run nvidia-bug-report.sh and return the GPU to its vendor") \
     X(ECC_ERROR, "ecc_error", FAULT, DAMAGE | NEVER_SHARED, \
       "drain the node and reset the GPU; replace it if this recurs") \
     X(XID, "xid", FAULT, DAMAGE, "drain the node; look the Xid up in NVIDIA's catalogue") \

@@ -97,8 +97,7 @@ void inventory_describe(struct task *task, struct survey *survey)
     }
     for (uint32_t index = 0, count = count_gpus(task); index < count; index++) {
         nvmlDevice_t device;
-        if (!is_shown(survey, index))
-            open_unshown(task, survey, index, &device);
+        survey->only_in_nvml += !is_shown(survey, index) && open_unshown(task, survey, index, &device);
     }
 }
 

@@ -13,16 +13,6 @@ static int by_address(const void *left, const void *right)
     return strcmp(((const struct gpu_info *)left)->pci, ((const struct gpu_info *)right)->pci);
 }
 
-static void list_unseen(const struct host_facts *facts, struct survey *survey)
-{
-    for (uint32_t i = 0; i < facts->gpu_count; i++) {
-        struct gpu_info key;
-        TEXT_SET(key.pci, "%s", facts->gpus[i].pci);
-        if (bsearch(&key, survey->gpus, survey->gpu_count, sizeof key, by_address) == NULL)
-            TEXT_ADD(survey->unseen, "%s%s", survey->unseen[0] != '\0' ? ", " : "", key.pci);
-    }
-}
-
 /* Reads the model from /proc, since CUDA may have failed to start. */
 static bool is_blackwell(const char *pci)
 {
@@ -38,10 +28,16 @@ static void add_host_facts(const struct host_facts *facts, struct survey *survey
     TEXT_SET(survey->denied, "%s", facts->gpu_denied);
     survey->shm_mib = facts->shm_mib;
     survey->facts |= facts->facts;
-    list_unseen(facts, survey);
+    survey->open_files = facts->open_files;
+    survey->listed_count = facts->gpu_count;
+    for (uint32_t i = 0; i < facts->gpu_count; i++) {
+        survey->listed[i] = facts->gpus[i];
+        FOR_EACH (gpu, &survey->gpus[0], survey->gpu_count)
+            survey->listed[i].flags |= strcmp(gpu->pci, facts->gpus[i].pci) == 0 ? LISTED_BY_CUDA : 0U;
+    }
     survey->uvm_created = facts->uvm_absent && host_has_device("nvidia-uvm");
     for (const char *at = getenv("CUDA_VISIBLE_DEVICES"); at != NULL && *at != '\0'; at += strspn(at, ", ")) {
-        survey->listed_gpus++;
+        survey->chosen_gpus++;
         at += strcspn(at, ",");
     }
 }
@@ -52,6 +48,8 @@ void survey_take(struct task *task, struct survey *survey)
     TEXT_SET(survey->settings, "%s", settings_load(task));
     if (!driver_load(task) || !CU(task, DeviceGetCount, &count)) {
         const uint32_t reason = task->record->reason;
+        if (!(task->record->facts & (FACT_NONE_CHOSEN | FACT_OTHER_DRIVER)))
+            host_find_lack(task->record, 0);
         add_host_facts(host_facts(), survey);
         if (reason == REASON_FABRIC_NOT_READY && is_blackwell(host_facts()->gpus[0].pci))
             survey->facts |= FACT_BLACKWELL;

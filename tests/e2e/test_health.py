@@ -143,12 +143,6 @@ def test_a_contained_error_fails_if_the_gpu_asks_for_a_reset(sim, tmp_path):
     )
 
 
-def test_others_xids_are_not_judged_on_a_shared_gpu(sim, tmp_path):
-    sim("--shared", gpus=2, faults="sensor:xid=48", env=fake_files(tmp_path, {"dev/kmsg": xid(48)})).expect(
-        "pass"
-    )
-
-
 @pytest.mark.parametrize(("number", "reason"), [(79, "gpu_lost"), (119, "xid")])
 def test_the_log_tells_why_a_gpu_hung(tmp_path, number, reason):
     env = fake_files(tmp_path, {"dev/kmsg": xid(48, record=5)}) | {

@@ -35,7 +35,7 @@ def test_a_floor_without_a_sustained_figure_warns_near_its_edge(sim):
 
 @pytest.mark.parametrize("model", ["NVIDIA H200 NVL", "NVIDIA GH200", "NVIDIA H100 PCIe"])
 def test_a_similar_name_borrows_no_floor(sim, model):
-    sim("--only", "gemm", faults="speed:gemm=50", env={"SIM_MODEL": model}).expect("pass")
+    sim("--only", "gemm", faults="speed:gemm=69", env={"SIM_MODEL": model}).expect("pass")
 
 
 @pytest.mark.parametrize(

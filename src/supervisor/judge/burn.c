@@ -51,10 +51,9 @@ bool burn_fell_short(const struct run *run)
 void burn_add_findings(const struct run *run, struct buffer *findings)
 {
     for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
-        if (!gpu_is_judged(&run->node, rank))
-            continue;
         judge_throttling(run, rank, findings);
-        judge_decline(run, rank, findings);
+        if (gpu_is_judged(&run->node, rank))
+            judge_decline(run, rank, findings);
     }
     if (burn_fell_short(run))
         findings_add(&run->node, findings, CHECK_BURN, NO_RANK,

@@ -7,7 +7,9 @@
 static uint32_t weight_of(uint32_t cause)
 {
     const struct signature *signature = &signatures[cause];
-    return cause == 0 ? 0 : (signature->traits & ONLY_WARNS ? 1U : 2U) * REASON_COUNT - signature->reason;
+    return cause == 0 || (signature->traits & HARMLESS)
+               ? 0
+               : (signature->traits & ONLY_WARNS ? 1U : 2U) * REASON_COUNT - signature->reason;
 }
 
 uint32_t diagnosis_of_xids(const struct xids *xids, struct finding *finding)

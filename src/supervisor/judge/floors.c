@@ -4,16 +4,22 @@
 #include "common/util.h"
 
 #include <ctype.h>
+#include <nvml.h>
 #include <string.h>
 
 static const double share_of_healthy = 0.75; /* as DCGM's diagnostics use */
 
-/* For an unknown model. The cards below reach 76 to 93% of what their clock and bus width allow. */
-static const double share_of_peak_memory = 0.5;
+/* For an unknown model. The cards below reach 76 to 93% of what their clock and bus width allow, and in
+ * 16-bit products 69 to 100% of what their multiprocessors allow at the clock that their power limit leaves
+ * them. */
+static const double share_of_peak = 0.5;
 
-/* For an unknown model. Of what their multiprocessors and highest clock allow, an H100 reaches 79%, and a T4
- * at its limit of 70 W only 37%. */
-static const double share_of_peak_compute = 0.25;
+/* Of that floor, for the figures of which few are published: `sm`, the other types, and our portable
+ * kernel's. */
+static const double unpublished_share = 0.5;
+
+/* A power limit is taken to leave a GPU at least this much of its highest clock. */
+static const double least_clock_share = 0.5;
 
 /* Both have the same peak, but fp16's wider significand can draw more power. */
 static const double fp16_share_of_bf16 = 0.9;
@@ -72,7 +78,7 @@ static const struct healthy {
     {"H200", METRIC_MEMORY_RATE, 1, 4010, true},
     {"H200", METRIC_ALLREDUCE_RATE, 8, 368, true},
     {"B200", METRIC_GEMM_BF16, 1, 1745, false},
-    {"B200", METRIC_MEMORY_RATE, 1, 5430, true},
+    {"B200", METRIC_MEMORY_RATE, 1, 5430, false},
     {"B200", METRIC_ALLREDUCE_RATE, 8, 401, true},
 };
 
@@ -89,27 +95,31 @@ static const struct rates {
     const char *word;     /* of the name, or NULL for any */
     uint32_t gemm;        /* in 16 bits */
     uint32_t wmma;        /* what `sm` times, which from Hopper on is not the fastest instruction */
-    uint32_t fp32;        /* only where there may be no tensor cores */
+    uint32_t fp32, fp64;
+    double int8; /* as a multiple of `gemm` */
 } rates[] = {
-    {0, UINT32_MAX, "CMP", 0, 0, 0}, /* mining cards, whose arithmetic is throttled on purpose */
-    {60, 60, NULL, 0, 0, 128},
-    {0, 69, NULL, 0, 0, 256},
-    {70, 70, NULL, 1024, 1024, 0},
-    {75, 75, "T4", 1024, 1024, 0},
-    {75, 75, "RTX", 512, 512, 0},
-    {75, 75, NULL, 0, 0, 128}, /* the GTX 16 series, the T400 to T2000 and the MX have no tensor cores */
-    {80, 80, NULL, 2048, 2048, 0},
-    {86, UINT32_MAX, "Laptop", 256, 256, 0}, /* their power limits may halve the clock */
-    {86, 86, "A10", 1024, 1024, 0},
-    {86, 86, "A40", 1024, 1024, 0},
-    {89, 89, "L4", 1024, 1024, 0},
-    {89, 89, "L40S", 1024, 1024, 0},
-    {86, 86, NULL, 512, 512, 0}, /* GeForce cards, the A10G and the L40 run at half the rate */
-    {89, 89, NULL, 512, 512, 0},
-    {90, 90, "H20", 1024, 580, 0},
-    {90, 90, NULL, 4096, 2300, 0},
-    {100, 103, NULL, 8192, 1024, 0},
-    {0, UINT32_MAX, NULL, 512, 256, 0},
+    {0, UINT32_MAX, "CMP", 0, 0, 0, 0, 0}, /* mining cards, whose arithmetic is throttled on purpose */
+    {60, 60, NULL, 0, 0, 128, 64, 0},
+    {0, 69, NULL, 0, 0, 256, 4, 0},
+    {70, 70, NULL, 1024, 1024, 128, 64, 0.5},
+    {75, 75, "T4", 1024, 1024, 128, 4, 1},
+    {75, 75, "RTX", 512, 512, 128, 4, 1},
+    {75, 75, NULL, 0, 0, 128, 4,
+     0}, /* the GTX 16 series, the T400 to T2000 and the MX have no tensor cores */
+    {80, 80, NULL, 2048, 2048, 128, 64, 2},
+    {86, UINT32_MAX, "Laptop", 256, 256, 128, 2, 2}, /* their power limits may halve the clock */
+    {86, 86, "A10", 1024, 1024, 256, 2, 2},
+    {86, 86, "A40", 1024, 1024, 256, 2, 2},
+    {89, 89, "L4", 1024, 1024, 256, 2, 2},
+    {89, 89, "L40S", 1024, 1024, 256, 2, 2},
+    {86, 89, NULL, 512, 512, 256, 2, 2}, /* GeForce cards, the A10G and the L40 run at half the rate */
+    {90, 90, "H20", 1024, 580, 256, 2, 2},
+    {90, 90, "H100", 4096, 2300, 256, 128, 2},
+    {90, 90, "H200", 4096, 2300, 256, 128, 2},
+    {90, 90, NULL, 4096, 2300, 256, 2, 2}, /* the H800 has next to no fp64 */
+    {100, 100, NULL, 8192, 1024, 256, 64, 0.25},
+    {103, 103, NULL, 8192, 1024, 256, 2, 0}, /* the B300 has next to no fp64 or int8 */
+    {0, UINT32_MAX, NULL, 512, 256, 128, 2, 1},
 };
 
 /* On boards of four, a GPU divides the same links among its three peers. A V100's depend on the board. */
@@ -162,12 +172,17 @@ static struct floor loose(double value)
     return (struct floor){value, far_below * value};
 }
 
-static struct floor of_compute(const struct gpu_info *gpu, uint32_t flop_per_clock)
+/* A GPU's own power limit slows its clock under load, and without NVML it may have done so unseen. */
+static double clock_share(const struct conditions *under)
 {
-    return loose(share_of_peak_compute * flop_per_clock * gpu->multiprocessors * gpu->clock_mhz / 1e6);
+    if (under->most_clock_mhz == 0 ||
+        (under->clock_mhz > 0 && !(under->clock_events & nvmlClocksThrottleReasonSwPowerCap)))
+        return 1;
+    return CLAMP((double)under->clock_mhz / under->most_clock_mhz, least_clock_share, 1);
 }
 
-struct floor floor_for(const struct gpu_info *gpu, enum metric metric, uint32_t ranks)
+struct floor floor_for(const struct gpu_info *gpu, const struct conditions *under, enum metric metric,
+                       uint32_t ranks)
 {
     const bool is_own = build_info.slim && metrics[metric].check == CHECK_GEMM;
     /* The portable kernel has been timed only on Hopper, so it gets half of what its instructions allow. */
@@ -181,19 +196,31 @@ struct floor floor_for(const struct gpu_info *gpu, enum metric metric, uint32_t 
         if ((row->metric == metric || borrowed) && row->ranks == ranks && is_model(gpu->model, row->model))
             return row->firm && !borrowed ? (struct floor){value, value} : loose(value);
     }
+    const struct rates *rate = rates_of(gpu);
+    const double per_flop = share_of_peak * gpu->multiprocessors * gpu->clock_mhz * clock_share(under) / 1e6;
+    const double per_plain_flop = unpublished_share * per_flop / (is_portable ? 2 : 1);
     switch (metric) {
     case METRIC_GEMM_BF16:
     case METRIC_GEMM_FP16:
-        return of_compute(gpu, is_portable ? rates_of(gpu)->wmma / 2 : rates_of(gpu)->gemm);
+        return loose(is_portable ? per_plain_flop * rate->wmma : per_flop * rate->gemm);
+    case METRIC_GEMM_FP8:
+    case METRIC_GEMM_INT8:
+    case METRIC_GEMM_TF32:
+        return loose(unpublished_share * floor_for(gpu, under, METRIC_GEMM_FP16, ranks).value *
+                     (metric == METRIC_GEMM_FP8    ? 2
+                      : metric == METRIC_GEMM_INT8 ? rate->int8
+                                                   : 0.5));
     case METRIC_SM_TENSOR:
-        return of_compute(gpu, rates_of(gpu)->wmma);
+        return loose(per_plain_flop * rate->wmma);
     case METRIC_GEMM_FP32:
-        return of_compute(gpu, rates_of(gpu)->fp32 / (is_portable ? 2 : 1));
+        return loose(per_plain_flop * rate->fp32);
+    case METRIC_GEMM_FP64:
+        return loose(per_plain_flop * rate->fp64);
     case METRIC_MEMORY_RATE: /* an integrated GPU shares its memory's bandwidth with the CPU */
-        return loose(gpu->flags & GPU_INTEGRATED ? 0 : share_of_peak_memory * gpu->peak_memory_gbps);
+        return loose(gpu->flags & GPU_INTEGRATED ? 0 : share_of_peak * gpu->peak_memory_gbps);
     case METRIC_ALLREDUCE_RATE:
         return (struct floor){
-            ranks != FULL_NODE ? share_of_full_node * floor_for(gpu, metric, FULL_NODE).value : 0, 0};
+            ranks != FULL_NODE ? share_of_full_node * floor_for(gpu, under, metric, FULL_NODE).value : 0, 0};
     case METRIC_LAUNCH_RATE:
         return (struct floor){least_launches_per_s, 0};
     case METRIC_PCIE_H2D:

@@ -9,7 +9,8 @@ struct floor {
 };
 
 /* `ranks` is the number of GPUs of one node that worked together. */
-struct floor floor_for(const struct gpu_info *gpu, enum metric metric, uint32_t ranks);
+struct floor floor_for(const struct gpu_info *gpu, const struct conditions *under, enum metric metric,
+                       uint32_t ranks);
 
 /* The NVLinks of this GPU on a whole board of four or eight, or 0 if it may rightly have none or we do not
  * know. A virtual machine with part of a board may have fewer. */

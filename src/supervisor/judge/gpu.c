@@ -82,7 +82,8 @@ struct lag gpu_lag(const struct node *node, uint32_t rank, enum check check)
             continue;
         if (gpu_is_judged(node, rank)) {
             compare_with_siblings(&lag, node, rank, &own);
-            lag_against_floor(&lag, &own, floor_for(node_gpu(node, rank), metric, 1));
+            lag_against_floor(&lag, &own, floor_for(node_gpu(node, rank), &own.conditions, metric, 1));
+            lag_against_clock(&lag, &own);
         }
         lag_against_minimum(&lag, &own, node->options);
     }

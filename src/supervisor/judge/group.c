@@ -70,7 +70,8 @@ struct lag group_lag(const struct scope *scope, enum check check)
         if (metrics[metric].kind == KIND_TIME && is_uniform(scope))
             compare_pairs(&lag, scope, trial, metric);
         if (!scope->across && is_uniform(scope))
-            lag_against_floor(&lag, &whole, floor_for(scope->units[0].gpu, metric, scope->unit_count));
+            lag_against_floor(&lag, &whole,
+                              floor_for(scope->units[0].gpu, &whole.conditions, metric, scope->unit_count));
         lag_against_minimum(&lag, &whole, scope->options);
     }
     return lag;

@@ -4,9 +4,10 @@
 #include "supervisor/judge/findings.h"
 #include "supervisor/judge/signatures.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 enum {
+    XID_LINK_EVENT = 149,
     STORM_LINES = 100,
     NEARBY_LINES = 100, /* a cause is logged at most so many lines before the failure that it leads to */
 };
@@ -16,14 +17,14 @@ static bool has_trait(const struct log_event *event, uint32_t traits)
     return (signatures[event->cause].traits & traits) != 0;
 }
 
-/* Any device may log PCIe errors, so those give way when the table is full. */
+/* Any device may log PCIe errors, so those give way, as do mere quotes, when the table is full. */
 static struct log_event *place_for(struct history *history, uint32_t cause, const char *pci)
 {
     struct log_event *spare = NULL;
     for (struct log_event *event = history->events; event < history->events + history->count; event++) {
         if (event->cause == cause && strcmp(event->pci, pci) == 0)
             return event;
-        spare = signatures[event->cause].reason == REASON_PCIE_DEGRADED ? event : spare;
+        spare = event->cause == 0 || signatures[event->cause].reason == REASON_PCIE_DEGRADED ? event : spare;
     }
     spare = history->count < EVENT_LIMIT ? &history->events[history->count++] : spare;
     if (spare != NULL)
@@ -31,20 +32,53 @@ static struct log_event *place_for(struct history *history, uint32_t cause, cons
     return spare;
 }
 
+/* Firmware reports an error over several lines, of which the severity comes first. In an Xid 149, bits 20 to
+ * 25 of the first word say why the link went down, and the catalogue asks for no action on two of those
+ * causes. */
+static uint64_t facts_of(struct history *history, const struct log_line *line, bool recent)
+{
+    const char *word = line->xid == XID_LINK_EVENT ? strstr(line->text, "(0x") : NULL;
+    const uint64_t why = word != NULL ? strtoull(word + 1, NULL, 16) >> 20 & 0x3f : 0;
+    if (strstr(line->text, "[Hardware Error]") != NULL &&
+        (strstr(line->text, "severity: ") != NULL || strstr(line->text, ", type: ") != NULL))
+        history->uncorrected[recent] =
+            strstr(line->text, ": recoverable") != NULL || strstr(line->text, ": fatal") != NULL;
+    return (why == 0x26 || why == 0x28 ? FACT_HARMLESS_CAUSE : 0U) |
+           (history->uncorrected[recent] ? FACT_UNCORRECTED : 0U);
+}
+
+/* The driver also logs its version, and each GPU's UUID and serial number. */
+static bool is_worth_quoting(const struct log_line *line)
+{
+    return line->xid != 0 ||
+           (text_starts_with(line->text, "NVRM: ") && !text_starts_with(line->text, "NVRM: loading ") &&
+            strstr(line->text, ": GPU-") == NULL && strstr(line->text, "Serial Number") == NULL);
+}
+
 void history_keep(void *history, const struct log_line *line, bool recent)
 {
-    const uint32_t cause = signature_find(
-        &(struct sighting){.check = CHECK_NONE, .call = line->source, .code = line->xid, .text = line->text});
+    uint32_t cause = signature_find(&(struct sighting){.check = CHECK_NONE,
+                                                       .call = line->source,
+                                                       .code = line->xid,
+                                                       .text = line->text,
+                                                       .facts = facts_of(history, line, recent)});
+    cause = signatures[cause].seen.call == NULL || (signatures[cause].traits & HARMLESS) ? 0 : cause;
     struct log_event *event =
-        signatures[cause].seen.call != NULL ? place_for(history, cause, line->pci) : NULL;
+        cause != 0 || is_worth_quoting(line) ? place_for(history, cause, line->pci) : NULL;
     if (event == NULL)
         return;
+    const struct log_event before = *event;
     event->count += !recent;
     event->recent |= recent;
     event->xid = line->xid;
     event->record = line->record;
     TEXT_SET(event->pci, "%s", line->pci);
-    TEXT_SET(event->words, "%s", line->xid == 0 ? line->text : "");
+    if (line->xid != 0)
+        TEXT_SET(event->words, "%s %d%s", line->source, line->xid, line->text);
+    else
+        TEXT_SET(event->words, "%s", line->text);
+    if (line->xid != before.xid || (line->xid == 0 && strcmp(event->words, before.words) != 0))
+        memcpy(event->earlier, before.words, sizeof event->earlier);
 }
 
 static bool is_about(const struct log_event *event, const char *pci)
@@ -61,9 +95,24 @@ static int32_t rank_of(const struct node *node, const struct log_event *event)
     return NO_RANK;
 }
 
+static bool is_shown(const struct node *node, const struct log_event *event)
+{
+    FOR_EACH (gpu, &node->survey.gpus[0], node->survey.gpu_count) {
+        if (is_about(event, gpu->pci))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the line is about a GPU that CUDA does not show. One that has fallen off the bus may be in no list.
+ */
 static bool is_unseen(const struct node *node, const struct log_event *event)
 {
-    return event->pci[0] != '\0' && strstr(node->survey.unseen, event->pci) != NULL;
+    FOR_EACH (gpu, &node->survey.listed[0], node->survey.listed_count) {
+        if (is_about(event, gpu->pci))
+            return !(gpu->flags & LISTED_BY_CUDA);
+    }
+    return event->xid == XID_FALLEN_OFF && !is_shown(node, event) && survey_has_whole_host(&node->survey);
 }
 
 /* The driver logs a cause before its "failed", so a line with a remedy of its own counts as the later one. */
@@ -72,8 +121,8 @@ static int64_t lateness(const struct log_event *event)
     return event->record + (signatures[event->cause].remedy != NULL ? NEARBY_LINES : 0);
 }
 
-/* One finding for each reason and device: the present's if there is one, else the latest. A new fatal Xid
- * outdoes all old ones, and a line that names its GPU one that does not. */
+/* One finding for each reason and device: the present's if there is one, else the latest. A fatal Xid outdoes
+ * older and milder ones, and a line that names its GPU outdoes one that does not. */
 static bool is_outdone(const struct history *history, const struct log_event *event)
 {
     FOR_EACH (other, &history->events[0], history->count) {
@@ -81,21 +130,13 @@ static bool is_outdone(const struct history *history, const struct log_event *ev
         if (same_reason && has_trait(event, OF_A_DEVICE) && event->pci[0] == '\0' && other->pci[0] != '\0' &&
             other->record + NEARBY_LINES > event->record)
             return true;
-        if (strcmp(other->pci, event->pci) != 0 || has_trait(other, ONLY_WARNS))
+        if (other->cause == 0 || strcmp(other->pci, event->pci) != 0 || has_trait(other, ONLY_WARNS))
             continue;
-        if (other->recent && !event->recent && other->xid != 0 && event->xid != 0)
+        if (other->recent + has_trait(event, ONLY_WARNS) > event->recent && other->xid != 0 &&
+            event->xid != 0)
             return true;
         if (same_reason &&
             (other->recent != event->recent ? other->recent : lateness(other) > lateness(event)))
-            return true;
-    }
-    return false;
-}
-
-static bool is_shown(const struct node *node, const struct log_event *event)
-{
-    FOR_EACH (gpu, &node->survey.gpus[0], node->survey.gpu_count) {
-        if (is_about(event, gpu->pci))
             return true;
     }
     return false;
@@ -140,21 +181,25 @@ static void describe(const struct log_event *event, bool with_address, char *out
 
 static bool is_noteworthy(const struct node *node, const struct log_event *event)
 {
-    return is_ours(node, event) && !is_outdone(&node->history, event) && !has_trait(event, OF_MODULE) &&
-           !(has_trait(event, IN_STORMS) && event->count < STORM_LINES);
+    return event->cause != 0 && is_ours(node, event) && !is_outdone(&node->history, event) &&
+           !has_trait(event, OF_MODULE) && !(has_trait(event, IN_STORMS) && event->count < STORM_LINES);
 }
 
 void history_add_findings(const struct node *node, struct buffer *findings)
 {
     /* A burn watches for errors even if `health` is not chosen, but has no use for the past. */
     const enum check check = options_choose(node->options, CHECK_HEALTH) ? CHECK_HEALTH : CHECK_BURN;
+    if (check == CHECK_HEALTH && node->rank_count > 0 && node->history.state == LOG_BEHIND &&
+        !node->history.was_read)
+        findings_add(node, findings, check, NO_RANK,
+                     finding_advised(finding_of(REASON_NOT_TESTED, LEVEL_WARN,
+                                                "there was no time to read the kernel log to its end"),
+                                     "raise --budget"));
     FOR_EACH (event, &node->history.events[0],
               options_choose(node->options, check) && node->rank_count > 0 ? node->history.count : 0) {
         const struct signature *signature = &signatures[event->cause];
         const int32_t rank = rank_of(node, event);
-        /* On a shared GPU, it may be another program's doing. */
-        if (!is_noteworthy(node, event) || (check == CHECK_BURN && !event->recent) ||
-            (rank != NO_RANK && gpu_is_shared(node, (uint32_t)rank)))
+        if (!is_noteworthy(node, event) || (check == CHECK_BURN && !event->recent))
             continue;
         const bool fails = event->recent && !has_trait(event, ONLY_WARNS) &&
                            (rank != NO_RANK || !has_trait(event, OF_A_DEVICE));
@@ -173,8 +218,8 @@ void history_list_lost(const struct node *node, struct finding *lost)
     FOR_EACH (event, &node->history.events[0], node->history.count) {
         if (!tells_of_a_loss(node, event))
             continue;
-        TEXT_ADD(lost->detail, "%sthe kernel log says that %.12s", lost->detail[0] != '\0' ? "; " : "",
-                 strstr(node->survey.unseen, event->pci));
+        TEXT_ADD(lost->detail, "%sthe kernel log says that %s.0", lost->detail[0] != '\0' ? "; " : "",
+                 event->pci);
         if (event->xid == XID_FALLEN_OFF)
             TEXT_ADD(lost->detail, " has fallen off the bus");
         else if (event->xid != 0)
@@ -228,31 +273,62 @@ static bool wants_a_cause(const struct finding *finding)
             reason == REASON_FABRIC_NOT_READY || (reason == REASON_GPU_OCCUPIED && guessed));
 }
 
-void history_explain(const struct node *node, struct finding *finding)
+/* The evidence is kept whole, even if the end of the detail must go. */
+static void append_evidence(struct finding *finding, const char *evidence)
 {
-    const struct log_event *latest = NULL;
-    FOR_EACH (event, &node->history.events[0], wants_a_cause(finding) ? node->history.count : 0) {
-        if (may_explain(node, event, finding) && (latest == NULL || lateness(event) > lateness(latest)))
-            latest = event;
-    }
-    if (latest == NULL)
-        return;
-    char evidence[DETAIL_BYTES / 2] = "; likely cause: ";
-    describe(latest, finding->gpu == NO_GPU, evidence, sizeof evidence);
     finding->detail[sizeof finding->detail - 1 - strlen(evidence)] = '\0';
     TEXT_ADD(finding->detail, "%s", evidence);
-    signature_advise(finding, latest->cause);
+}
+
+/* A failure of no one GPU gets the lines of any that took part, or that should have. */
+static bool is_quoted_beside(const struct node *node, const struct log_event *event,
+                             const struct finding *finding)
+{
+    if (finding->foreign || finding->advisory ||
+        (event->cause != 0 && !(event->xid != 0 && has_trait(event, ONLY_WARNS))))
+        return false;
+    if (finding->gpu != NO_GPU)
+        return is_about(event, finding->pci);
+    if (finding->check == CHECK_DRIVER)
+        return node->survey.gpu_count == 0 || is_unseen(node, event);
+    return check_is(finding->check, TRAIT_GROUP) &&
+           (rank_of(node, event) != NO_RANK || text_starts_with(event->words, "SXid"));
+}
+
+void history_explain(const struct node *node, struct finding *finding)
+{
+    const struct log_event *cause = NULL;
+    const struct log_event *quote = NULL;
+    char evidence[DETAIL_BYTES / 2] = "";
+    FOR_EACH (event, &node->history.events[0], node->history.count) {
+        if (event->cause != 0 && wants_a_cause(finding) && may_explain(node, event, finding) &&
+            (cause == NULL || lateness(event) > lateness(cause)))
+            cause = event;
+        if (is_quoted_beside(node, event, finding) && (quote == NULL || event->record > quote->record))
+            quote = event;
+    }
+    if (cause != NULL) {
+        TEXT_SET(evidence, "; likely cause: ");
+        describe(cause, finding->gpu == NO_GPU, evidence, sizeof evidence);
+        signature_advise(finding, cause->cause);
+    }
+    if (quote != NULL)
+        TEXT_ADD(evidence, "; the driver last logged \"%s\"", quote->words);
+    if (quote != NULL && quote->earlier[0] != '\0' &&
+        strlen(evidence) + strlen(quote->earlier) + strlen(", after ''") < sizeof evidence)
+        TEXT_ADD(evidence, ", after \"%s\"", quote->earlier);
+    append_evidence(finding, evidence);
 }
 
 void history_add_readings(const struct node *node, uint32_t rank, struct readings *readings)
 {
-    const bool known = node->history.state == LOG_READ;
+    const bool known = node->history.was_read;
     const uint32_t new_xid = diagnosis_of_xids(&node->xids[rank], &(struct finding){0});
     int64_t *values = readings->values;
     values[READING_NEW_XID] = new_xid != 0 ? (int64_t)new_xid : UNKNOWN;
     values[READING_LOGGED_XIDS] = values[READING_CONTAINED_XIDS] = known ? 0 : UNKNOWN;
     FOR_EACH (event, &node->history.events[0], known ? node->history.count : 0) {
-        if (!is_about(event, node_gpu(node, rank)->pci) || event->xid == 0)
+        if (!is_about(event, node_gpu(node, rank)->pci) || event->xid == 0 || event->cause == 0)
             continue;
         values[event->xid == XID_CONTAINED ? READING_CONTAINED_XIDS : READING_LOGGED_XIDS] += event->count;
         if (event->xid != XID_CONTAINED && event->record > values[READING_LAST_XID_RECORD]) {

@@ -49,6 +49,17 @@ static void list_slowing_settings(const struct figure *own, const struct buffer 
     }
 }
 
+/* Of its highest clock, a GPU under load keeps more than this while NVML gives no reason to lower it. */
+static const double least_free_clock = 0.5;
+
+static bool is_clock_stuck(const struct figure *figure)
+{
+    const struct conditions *under = &figure->conditions;
+    return reason_is(checks[metrics[figure->metric].check].slow, IS_COMPUTE_LAG) &&
+           under->clock_events == 0 && under->clock_mhz > 0 &&
+           under->clock_mhz < least_free_clock * under->most_clock_mhz;
+}
+
 /* The least share of its speed that a GPU keeps under its power limit. */
 static double share_under_limit(const struct conditions *conditions)
 {
@@ -128,6 +139,14 @@ static void hold_to(struct lag *lag, uint32_t measure, const struct figure *own,
     struct lag found = {.level = level_under(bars, speed), .measure = measure};
     found.finding = finding_of(reason, found.level, "%s, %s", figure, comparison);
     found.excused = find_excuse(&found, own, usual, bars, speed);
+    if (!found.excused && is_clock_stuck(own)) {
+        TEXT_ADD(found.finding.detail,
+                 "; its clock stays at %u of %u MHz under load, and NVML gives no reason",
+                 own->conditions.clock_mhz, own->conditions.most_clock_mhz);
+        found.finding = finding_advised(
+            found.finding,
+            "reset its clocks (nvidia-smi -rgc); if they stay low, cut the node's power for a minute");
+    }
     if (measure == AGAINST_MINIMUM) {
         found.finding.reason = reason;
         found.finding.advisory = found.excused = false;
@@ -163,6 +182,13 @@ void lag_against_floor(struct lag *lag, const struct figure *own, struct floor f
     TEXT_SET(comparison, "%.0f%% of the floor of %.*f", MIN(100 * own->value / floor.value, 99),
              floor.value < 5 ? 2 : 0, floor.value);
     hold_to(lag, AGAINST_FLOOR, own, &(struct figure){0}, floor, own->value, comparison);
+}
+
+void lag_against_clock(struct lag *lag, const struct figure *own)
+{
+    if (is_clock_stuck(own))
+        hold_to(lag, AGAINST_FLOOR, own, &(struct figure){0}, (struct floor){1, 0}, least_free_clock,
+                "at a low clock");
 }
 
 void lag_against_minimum(struct lag *lag, const struct figure *own, const struct options *options)

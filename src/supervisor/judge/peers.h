@@ -45,6 +45,8 @@ void peers_compare(struct lag *lag, const struct figure *own, const struct figur
 void lag_against_floor(struct lag *lag, const struct figure *own, struct floor floor);
 
 /* The operator's --min holds whatever the cause, and also on shared GPUs. */
+/* A GPU under load runs near its highest clock, unless NVML gives a reason. */
+void lag_against_clock(struct lag *lag, const struct figure *own);
 void lag_against_minimum(struct lag *lag, const struct figure *own, const struct options *options);
 
 void sort_ascending(double *values, size_t count);

@@ -12,19 +12,24 @@ static const char more_threads[] = "raise the limit on processes (ulimit -u, or 
 static const char check_acs[] = "switch PCIe ACS off on the switches above the GPUs, and boot with iommu=pt";
 static const char check_peermem[] = "reload nvidia-peermem, and boot with iommu=pt";
 static const char open_efa[] = "allow all traffic within the nodes' security group, inbound and outbound";
+static const char call_vendor[] =
+    "drain the node; run nvidia-bug-report.sh and send its output to the vendor";
+const char signature_more_address_space[] =
+    "switch Above 4G Decoding on in the firmware, or boot with pci=realloc";
 static const char look_outside[] =
     "look for the holder from the host, outside this container; or pass --shared";
 static const char mend_setting[] = "correct or remove that setting, in the environment or in nccl.conf";
 
 /* clang-format off */
 #define XID(...) {.call = "Xid", .code = __VA_ARGS__}
+#define XIDS(...) {.call = "Xid", .codes = __VA_ARGS__}
 #define LINE(words) {.call = "kernel", .text = (words)}
 #define BROKE(...) {.symptoms = IS_BREAKDOWN, __VA_ARGS__}
 
 const struct signature signatures[] = {
     {{0}, SAME, 0, NULL, NULL},
 
-    /* The kernel's log. Xids are those for which NVIDIA's catalogue asks for a reset or more. */
+    /* The kernel's log. Each Xid follows its immediate action in NVIDIA's catalogue. */
     {XID(46), REASON_XID, OF_A_DEVICE, "the GPU stopped processing", reset},
     {XID(48), REASON_XID, OF_A_DEVICE, "a double-bit ECC error", reset},
     {XID(54), REASON_XID, OF_A_DEVICE, "auxiliary power is not connected", "check the GPU's power cables"},
@@ -41,16 +46,30 @@ const struct signature signatures[] = {
     {XID(136), REASON_XID, OF_A_DEVICE, "link training failed", reset},
     {XID(140), REASON_XID, OF_A_DEVICE, "an unrecovered ECC error", reset},
     {XID(143), REASON_GPU_LOST, OF_A_DEVICE, "the GPU failed to initialise", reset},
-    {XID(144, .last_code = 150, .text = " Fatal "), REASON_XID, OF_A_DEVICE | OF_LINKS, "a fatal NVLink error", reset_all},
+    {XID(149, .facts = FACT_HARMLESS_CAUSE), SAME, HARMLESS, NULL, NULL},
+    {XIDS("144-150", .text = " Fatal "), REASON_XID, OF_A_DEVICE | OF_LINKS, "a fatal NVLink error", reset_all},
     {XID(154, .text = "to 0x1 (|to 0x2 (|to 0x4 ("), REASON_RESET_NEEDED, OF_A_DEVICE, "the driver asked for a reset or a reboot", NULL},
     {XID(155), REASON_XID, OF_A_DEVICE | OF_LINKS, "a software-defined NVLink error", reset},
     {XID(156), REASON_XID, OF_A_DEVICE, "a resource was retired", reset},
     {XID(158), REASON_XID, OF_A_DEVICE, "a fatal time-out", reset},
+    {XID(78), REASON_DRIVER_MISMATCH, OF_A_DEVICE, "a vGPU failed to start", "give host and guest vGPU drivers that fit each other"},
+    {XID(151), REASON_RESET_NEEDED, OF_A_DEVICE, "a key could not be rotated", "restart the virtual machine"},
+    {XIDS("167 169 171-173 175"), REASON_XID, OF_A_DEVICE, "an error that the driver calls fatal", reset},
+    {XIDS("8 11 13-14 25 31-32 37-41 43-45 60 63 66-72 75-77 80 82-86 88-89 92-93 96-108 121 126-135 137 139 141 144-150 152-154 157 159-165 174"),
+     SAME, HARMLESS, NULL, NULL},
+    {XIDS("1-142"), REASON_XID, OF_A_DEVICE, "an error for NVIDIA's support", call_vendor},
+    {{.call = "Xid"}, REASON_XID, OF_A_DEVICE | ONLY_WARNS, "an error for which the catalogue has no action", "look the Xid up in NVIDIA's newest catalogue"},
+    {{.call = "SXid", .code = 10006}, REASON_NVSWITCH_ERROR, OF_LINKS, "an NVSwitch has shut down from heat", "check the cooling of the GPUs' board, then power-cycle the node"},
+    {{.call = "SXid", .codes = "26006 26008"}, REASON_NVSWITCH_ERROR, OF_LINKS, "an NVSwitch's controller has stopped", NULL},
     {{.call = "SXid", .text = ", Fatal"}, REASON_NVSWITCH_ERROR, OF_LINKS, "a fatal NVSwitch error", NULL},
     {LINE("RmInitAdapter failed|rm_init_adapter failed"), REASON_GPU_LOST, OF_A_DEVICE, "the GPU failed to initialise", NULL},
     {LINE("necessary power cables"), REASON_GPU_LOST, OF_A_DEVICE, "the GPU lacks its power cables", "check the GPU's power cables"},
-    {LINE("region assigned to your NVIDIA device is invalid"), REASON_GPU_LOST, OF_A_DEVICE, "the GPU's memory could not be mapped",
-     "switch Above 4G Decoding on in the firmware, or boot with pci=realloc"},
+    {LINE("region assigned to your NVIDIA device is invalid|NVRM: BAR* is 0M @ 0x0"), REASON_GPU_LOST, OF_A_DEVICE, "the GPU's memory could not be mapped",
+     signature_more_address_space},
+    {LINE("ignoring the legacy GPU"), REASON_GPU_LOST, OF_A_DEVICE | OF_MODULE, "the GPU is too old for this driver",
+     "install the legacy branch of the driver that the kernel log names"},
+    {LINE("is not supported by the*driver release"), REASON_GPU_LOST, OF_A_DEVICE | OF_MODULE, "this driver does not know the GPU",
+     "install a driver that supports this GPU; a vGPU needs the guest driver"},
     {LINE("requires use of the NVIDIA open kernel modules"), REASON_GPU_LOST, OF_A_DEVICE | OF_MODULE, "the GPU needs the open kernel module",
      "install the open flavour of the driver (nvidia-open)"},
     {LINE("is not supported by open"), REASON_GPU_LOST, OF_A_DEVICE | OF_MODULE, "the GPU is too old for the open kernel module",
@@ -61,6 +80,8 @@ const struct signature signatures[] = {
      "the driver's probe of the GPU failed", NULL},
     {LINE(": 1 UE | UE memory| UE on |Uncorrected hardware memory error|hardware memory corruption"), REASON_HOST_ECC, 0,
      "an uncorrectable error in the host's memory", NULL},
+    {{.call = "kernel", .text = "section_type: memory error", .facts = FACT_UNCORRECTED}, REASON_HOST_ECC, 0,
+     "the firmware reports an uncorrectable error in the host's memory", "drain the node and replace the DIMM that the kernel log names"},
     {LINE("Uncorrected (Fatal)|Uncorrectable (Fatal)"), REASON_PCIE_DEGRADED, OF_A_DEVICE, "a fatal PCIe error", NULL},
     {LINE("PCIe Bus Error|error received|error message received|aer_layer="), REASON_PCIE_DEGRADED, OF_A_DEVICE | ONLY_WARNS | IN_STORMS,
      "a storm of PCIe errors", NULL},
@@ -79,6 +100,7 @@ const struct signature signatures[] = {
     {{.call = "cu", .code = 2, .facts = FACT_ADDRESS_LIMIT}, REASON_RESOURCE_LIMIT, CERTAIN,
      "likely CUDA found too little address space", "lift the limits on virtual memory and data (ulimit -v, ulimit -d)"},
     {{REASON_INTERNAL_ERROR, .text = "Too many open files"}, SAME, 0, NULL, "raise the limit on open files (ulimit -n)"},
+    {{REASON_INTERNAL_ERROR, .text = "Operation not permitted|Function not implemented"}, REASON_SYSCALL_DENIED, 0, NULL, NULL},
     {{REASON_INTERNAL_ERROR, .text = "File too large"}, SAME, 0, NULL, "lift the limit on the size of files (ulimit -f)"},
     {BROKE(.call = CALL_READ_SETTINGS), REASON_NCCL_SETUP, CERTAIN, NULL, "check the file system of your home folder and of NCCL_CONF_FILE"},
     {{REASON_BUDGET_EXCEEDED, .facts = FACT_SLOW_DISK}, SAME, 0, "the disk is slow", "use selftest-slim, which reads a twentieth as much, or raise --budget"},
@@ -89,6 +111,10 @@ const struct signature signatures[] = {
     /* The driver's start */
     {{REASON_DRIVER_ERROR, .facts = FACT_REMAP_FAILED}, REASON_REMAP_FAILED, 0, NULL, NULL},
     {{REASON_DRIVER_ERROR, .facts = FACT_REMAP_PENDING}, REASON_RESET_NEEDED, 0, NULL, NULL},
+    {{.facts = FACT_REFUSED_CALL}, REASON_SYSCALL_DENIED, 0, NULL, NULL},
+    {{.facts = FACT_NO_UVM}, REASON_UVM_MISSING, 0, NULL, NULL},
+    {{.facts = FACT_STALE_FILE}, REASON_DEVICE_DENIED, 0, NULL, "remove that file and make it again with nvidia-modprobe; then recreate the container and its CDI specification"},
+    {{.facts = FACT_NO_MPS_SERVER}, REASON_DRIVER_ERROR, 0, NULL, "start nvidia-cuda-mps-control, and share its CUDA_MPS_PIPE_DIRECTORY with this process"},
     {{REASON_NO_GPU, .facts = FACT_NONE_CHOSEN}, SAME, 0, NULL, "unset CUDA_VISIBLE_DEVICES, or list the GPUs in it"},
     {{.symptoms = AWAITED, .call = "cuInit", .facts = FACT_WSL}, SAME, 0, "under WSL, likely a Linux driver's library hides that of Windows",
      "remove the Linux driver's packages, so that /usr/lib/wsl/lib/libcuda.so.1 is loaded"},
@@ -97,7 +123,9 @@ const struct signature signatures[] = {
     {{REASON_NO_GPU, .facts = FACT_OTHER_DRIVER}, SAME, 0, NULL, "unbind the GPU from that driver, and keep the driver from loading"},
     {{REASON_NO_GPU, .facts = FACT_EMPTY_BUS}, SAME, GUESS, NULL, "use a machine that has a GPU, or attach it to this one"},
     {{REASON_NO_GPU, .facts = FACT_GPUS_CHOSEN}, SAME, 0, NULL, "correct CUDA_VISIBLE_DEVICES, and see that nvidia-smi lists the GPUs"},
-    {{REASON_NO_GPU, .facts = FACT_NO_CONTROL_FILE}, SAME, 0, NULL, "start the container with its GPUs"},
+    {{.facts = FACT_NO_CONTROL_FILE}, SAME, 0, NULL, "start the container with its GPUs"},
+    {{.facts = FACT_NO_GPU_FILE}, SAME, GUESS, NULL, "give the container its GPUs; on a host, run nvidia-smi as root to make their files"},
+    {{.facts = FACT_NO_MODULE}, SAME, GUESS, NULL, "load the nvidia kernel module (modprobe nvidia); if that fails, build and sign it for this kernel"},
     {{REASON_DRIVER_ERROR, .call = "cuInit", .code = 3, .facts = FACT_HMM}, SAME, GUESS, "likely nvidia-uvm fails over the kernel's HMM",
      "load nvidia-uvm with uvm_disable_hmm=1, or upgrade the driver"},
     {{REASON_FABRIC_NOT_READY, .facts = FACT_CONFIDENTIAL}, SAME, 0, "confidential computing is on, so likely the GPUs are not yet marked ready",
@@ -106,7 +134,7 @@ const struct signature signatures[] = {
      "start nvidia-fabricmanager in the driver's version; on Blackwell it also needs the subnet manager nvlsm and the ib_umad module"},
     {{REASON_DRIVER_MISMATCH, .code = 804}, SAME, 0, "this GPU does not support forward compatibility",
      "take the cuda-compat library off the library path; reboot if the driver was just upgraded"},
-    {{REASON_DRIVER_ERROR, .code = 805, .last_code = 811}, SAME, 0, "the MPS daemon refused us",
+    {{REASON_DRIVER_ERROR, .codes = "805-811"}, SAME, 0, "the MPS daemon refused us",
      "restart nvidia-cuda-mps-control, or run as its user with its CUDA_MPS_PIPE_DIRECTORY"},
 
     /* Memory that is held */
@@ -127,7 +155,7 @@ const struct signature signatures[] = {
      "the memlock limit is too low for RDMA", "lift the limit on locked memory (ulimit -l unlimited, LimitMEMLOCK=infinity)"},
     {BROKE(.text = "lgorithm/protocol|Unrecognized * token", .setting = "NCCL_ALGO=|NCCL_PROTO="), REASON_NCCL_SETUP, CERTAIN,
      "NCCL refuses a setting", mend_setting},
-    {BROKE(.call = "nccl", .code = 4, .last_code = 5, .setting = "NCCL_ALGO=|NCCL_PROTO=|NCCL_NET=|NCCL_MIN_|NCCL_MAX_"), REASON_NCCL_SETUP, CERTAIN,
+    {BROKE(.call = "nccl", .codes = "4-5", .setting = "NCCL_ALGO=|NCCL_PROTO=|NCCL_NET=|NCCL_MIN_|NCCL_MAX_"), REASON_NCCL_SETUP, CERTAIN,
      "likely NCCL refuses a setting", mend_setting},
     {BROKE(.text = "no socket interface|no interface found", .setting = "NCCL_SOCKET_"), REASON_NCCL_SETUP, CERTAIN, "no interface fits a setting", mend_setting},
     {BROKE(.text = "XML|graph/", .setting = "NCCL_GRAPH_FILE=|NCCL_TOPO_FILE="), REASON_NCCL_SETUP, CERTAIN,
@@ -155,7 +183,7 @@ const struct signature signatures[] = {
      "likely this file's NCCL lacks a kernel", "build selftest again; the GPU is not at fault"},
     {{REASON_NCCL_ERROR, .code = 1, .text = "'invalid argument'|'operation not supported'|'operation not permitted'"}, REASON_NCCL_SETUP, CERTAIN,
      "likely the driver or the container refuses NCCL's way of sharing memory", "try NCCL_CUMEM_HOST_ENABLE=0 or NCCL_CUMEM_ENABLE=0; the GPU is not at fault"},
-    {{REASON_NCCL_ERROR, .code = 4, .last_code = 5}, REASON_NCCL_SETUP, CERTAIN, NULL, NULL},
+    {{REASON_NCCL_ERROR, .codes = "4-5"}, REASON_NCCL_SETUP, CERTAIN, NULL, NULL},
     {{REASON_NCCL_ERROR, .text = "'OS call failed", .facts = FACT_FEW_DESCRIPTORS}, REASON_RESOURCE_LIMIT, CERTAIN,
      "likely there are too few open files", more_descriptors},
     {BROKE(.facts = FACT_DESCRIPTOR_LIMIT | FACT_IN_NODE), REASON_RESOURCE_LIMIT, 0, "likely there are too few open files", more_descriptors},

@@ -2,7 +2,7 @@
 
 #include "common/util.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 /* A * in the part stands for any text. */
 static bool holds(const char *text, size_t size, const char *part, const char *part_end)
@@ -22,6 +22,16 @@ static bool holds_any(const char *text, const char *parts, bool at_start)
         length = strcspn(parts, "|");
         if (holds(text, at_start ? MIN(size, length) : size, parts, parts + length))
             return true;
+    }
+    return false;
+}
+
+static bool lists_code(const char *codes, int32_t code)
+{
+    for (char *at = (char *)codes; *at != '\0';) {
+        const int64_t first = strtol(at, &at, 10);
+        if (code <= (*at == '-' ? strtol(at + 1, &at, 10) : first))
+            return code >= first;
     }
     return false;
 }
@@ -48,8 +58,9 @@ uint32_t signature_find(const struct sighting *seen)
         if ((row->reason == 0 || row->reason == seen->reason) &&
             (row->symptoms == 0 || reason_is(seen->reason, row->symptoms)) &&
             (row->checks == 0 || (row->checks >> seen->check & 1)) && (row->facts & ~seen->facts) == 0 &&
-            (row->code == 0 || (seen->code >= row->code && seen->code <= MAX(row->code, row->last_code))) &&
+            (row->code == 0 || row->code == seen->code) &&
             (row->call == NULL || text_starts_with(seen->call, row->call)) &&
+            (row->codes == NULL || lists_code(row->codes, seen->code)) &&
             (row->text == NULL || holds_any(seen->text, row->text, false)) &&
             (row->setting == NULL || signature_setting(cause, seen->settings) != NULL))
             return cause;

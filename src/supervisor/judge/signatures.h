@@ -22,6 +22,7 @@ enum signature_trait {
     OF_A_DEVICE = 1 << 3, /* a line that matters only if its address is one of our GPUs' */
     OF_LINKS = 1 << 4,    /* a line that also explains NVLinks that are down, or a fabric that is not ready */
     OF_MODULE = 1 << 5,   /* a line that blames the kernel module, and matters only while its GPU is absent */
+    HARMLESS = 1 << 7,    /* a line that is no finding, and is only quoted beside a failure */
     IN_STORMS = 1 << 6,   /* a line that matters only in great numbers */
 };
 
@@ -34,7 +35,7 @@ struct signature {
         uint32_t checks;   /* a bit each */
         const char *call;  /* its start */
         int32_t code;
-        int32_t last_code; /* of a range */
+        const char *codes; /* or any of these, in ascending order, as in "4-5 8" */
         const char *text;
         uint64_t facts;
         const char *setting; /* the start of NAME=VALUE */
@@ -48,6 +49,7 @@ struct signature {
 /* A cause is a place in this table. The first is none. */
 extern const struct signature signatures[];
 extern const uint32_t signature_count;
+extern const char signature_more_address_space[];
 
 /* The first row that fits, or 0. */
 uint32_t signature_find(const struct sighting *seen);

@@ -3,6 +3,7 @@
 #include "common/util.h"
 #include "supervisor/judge/diagnosis.h"
 #include "supervisor/judge/findings.h"
+#include "supervisor/judge/signatures.h"
 
 #include <inttypes.h>
 
@@ -26,6 +27,59 @@ static void judge_room(const struct node *node, struct buffer *findings)
              build_info.worker_mib, workers == 1 ? "" : " each");
 }
 
+bool survey_has_whole_host(const struct survey *survey)
+{
+    uint32_t bound = 0;
+    FOR_EACH (gpu, &survey->listed[0], survey->listed_count)
+        bound += strcmp(gpu->driver, "nvidia") == 0;
+    return bound > 0 && survey->open_files >= bound;
+}
+
+/* Whether a GPU that CUDA does not show was meant for us. One that no driver has taken counts only if it is
+ * of the same model as one that works, since a host may also have a card for its console. */
+static bool is_owed(const struct survey *survey, const struct listed_gpu *gpu)
+{
+    bool has_twin = false;
+    FOR_EACH (other, &survey->listed[0], survey->listed_count)
+        has_twin |= (other->flags & LISTED_BY_CUDA) && strcmp(other->device_id, gpu->device_id) == 0;
+    const bool for_cuda = strcmp(gpu->driver, "nvidia") == 0 || !(gpu->flags & LISTED_ON_BUS) ||
+                          (gpu->driver[0] == '\0' && has_twin);
+    return for_cuda && !(gpu->flags & (LISTED_BY_CUDA | LISTED_WITHHELD)) &&
+           ((gpu->flags & LISTED_FILE_OPEN) || survey_has_whole_host(survey));
+}
+
+/* Whether the bus, the kernel module or NVML has a GPU for us that CUDA lacks, with nothing that chose so. */
+static bool lacks_a_gpu(const struct node *node)
+{
+    const struct survey *survey = &node->survey;
+    bool owed = survey->only_in_nvml > 0;
+    FOR_EACH (gpu, &survey->listed[0], survey->listed_count)
+        owed |= is_owed(survey, gpu);
+    const struct trial *trial = ledger_find(&node->ledger, CHECK_DRIVER, PURPOSE_SURVEY, NO_RANK);
+    return owed && survey->gpu_count > 0 && trial->passed &&
+           (node->options->gpu_count == 0 || node->options->all_gpus) &&
+           (survey->chosen_gpus == 0 || survey->gpu_count < survey->chosen_gpus) &&
+           !(survey->facts & FACT_MIG) && !(survey->gpus[0].flags & GPU_PARTITIONED);
+}
+
+/* Names the GPUs that CUDA does not show, and says what each lacks. */
+static struct finding with_unseen(const struct survey *survey, struct finding finding)
+{
+    const char *lead = "; on the bus but not shown: ";
+    FOR_EACH (gpu, &survey->listed[0], survey->listed_count) {
+        if (gpu->flags & LISTED_BY_CUDA)
+            continue;
+        TEXT_ADD(finding.detail, "%s%s%s", lead, gpu->pci,
+                 !(gpu->flags & LISTED_ON_BUS)  ? " (gone from it since)"
+                 : gpu->flags & LISTED_UNMAPPED ? " (without address space)"
+                                                : "");
+        finding =
+            gpu->flags & LISTED_UNMAPPED ? finding_advised(finding, signature_more_address_space) : finding;
+        lead = ", ";
+    }
+    return finding;
+}
+
 /* Why a GPU that was asked for is not there. */
 static struct finding absence(const struct survey *survey, const char *what)
 {
@@ -37,13 +91,13 @@ static struct finding absence(const struct survey *survey, const char *what)
         return finding_of(REASON_MIG_ENABLED, LEVEL_FAIL,
                           "MIG is on, so CUDA shows a slice and no whole GPU: %s: CUDA shows %u", what,
                           survey->gpu_count);
-    if (survey->listed_gpus > 0 && survey->gpu_count >= survey->listed_gpus)
+    if (survey->chosen_gpus > 0 && survey->gpu_count >= survey->chosen_gpus)
         return finding_advised(finding_of(REASON_NO_GPU, LEVEL_FAIL,
                                           "%s: CUDA_VISIBLE_DEVICES is set, and lists %u", what,
-                                          survey->listed_gpus),
+                                          survey->chosen_gpus),
                                "correct CUDA_VISIBLE_DEVICES, and see that nvidia-smi lists the GPUs");
-    return finding_of(REASON_GPU_MISSING, LEVEL_FAIL, "%s: CUDA shows %u%s%s", what, survey->gpu_count,
-                      survey->unseen[0] != '\0' ? "; on the bus but not shown: " : "", survey->unseen);
+    return with_unseen(
+        survey, finding_of(REASON_GPU_MISSING, LEVEL_FAIL, "%s: CUDA shows %u", what, survey->gpu_count));
 }
 
 static void judge_requests(const struct node *node, struct buffer *findings)
@@ -58,7 +112,16 @@ static void judge_requests(const struct node *node, struct buffer *findings)
         for (uint32_t i = 0; i < node->gpu_count; i++)
             found |= value_names_gpu(name, node->gpus[i]);
         TEXT_SET(what, "GPU %s of --gpus is not there", name->text);
-        if (!found)
+        /* To Docker and Slurm, --gpus 8 means eight. */
+        if (!found && options->gpu_count == 1 && node->survey.chosen_gpus == 0 &&
+            name->kind == GPU_BY_INDEX && name->index == node->survey.gpu_count &&
+            node->survey.listed_count <= node->survey.gpu_count &&
+            node->survey.only_in_nvml + node->survey.lost_to_nvml == 0)
+            FIND(CHECK_NONE, REASON_BAD_USAGE, LEVEL_FAIL,
+                 "--gpus takes indices from 0, and this node has no GPU %u; to ask for that many GPUs, pass "
+                 "--expect-gpus %u",
+                 name->index, name->index);
+        else if (!found)
             findings_add(node, findings, CHECK_DRIVER, NO_RANK, absence(&node->survey, what));
     }
 }
@@ -79,20 +142,27 @@ static void judge_lost_gpus(const struct node *node, struct buffer *findings)
     const struct survey *survey = &node->survey;
     const struct options *options = node->options;
     const uint32_t asked =
-        options->gpu_count > 0 && !options->all_gpus ? options->gpu_count : survey->listed_gpus;
+        options->gpu_count > 0 && !options->all_gpus ? options->gpu_count : survey->chosen_gpus;
     /* Only the log knows of a GPU that belongs to another container. */
-    const bool all_ours_are_here = node->gpu_count >= MAX(asked, 1) &&
-                                   survey->gpu_count >= options->expect_gpus &&
-                                   (asked > 0 || survey->lost_to_nvml == 0);
+    const bool all_ours_are_here =
+        node->gpu_count >= MAX(asked, 1) && survey->gpu_count >= options->expect_gpus && !lacks_a_gpu(node) &&
+        (asked > 0 || (survey->lost_to_nvml == 0 &&
+                       !(survey_has_whole_host(survey) && survey->open_files > survey->listed_count)));
     struct finding lost =
         finding_of(REASON_GPU_LOST, all_ours_are_here ? LEVEL_WARN : LEVEL_FAIL, "%s", survey->lost);
     if (survey->gpu_count > 0 || failed_without_a_cause(node))
         history_list_lost(node, &lost);
-    if (lost.detail[0] != '\0') {
-        TEXT_ADD(lost.detail, "%s%s", survey->unseen[0] != '\0' ? "; on the bus but not shown: " : "",
-                 survey->unseen);
-        findings_add(node, findings, CHECK_DRIVER, NO_RANK, lost);
-    }
+    if (lost.detail[0] != '\0')
+        findings_add(node, findings, CHECK_DRIVER, NO_RANK, with_unseen(survey, lost));
+    else if (lacks_a_gpu(node) && survey->gpu_count >= options->expect_gpus)
+        findings_add(
+            node, findings, CHECK_DRIVER, NO_RANK,
+            with_unseen(
+                survey,
+                finding_of(REASON_GPU_MISSING, LEVEL_FAIL,
+                           "CUDA shows %u GPUs, NVML %u and the kernel %u, and nothing chooses among them",
+                           survey->gpu_count, survey->gpu_count + survey->only_in_nvml,
+                           survey->listed_count)));
     for (uint32_t i = 0, chosen = 0; i < survey->gpu_count; i++) {
         if (chosen < node->gpu_count && node->gpus[chosen] == &survey->gpus[i])
             chosen++;

@@ -63,6 +63,7 @@ static void open_if_free(struct task *task)
         if (task->record->reason == REASON_GPU_OCCUPIED && gpu->holder_pid != 0)
             TEXT_ADD(task->record->detail, " by process %u, with %" PRIu64 " MiB", gpu->holder_pid,
                      gpu->held_bytes / MIB);
+        host_find_lack(task->record, gpu->holder_pid);
         return;
     }
     if (must_be_free && !held_known) {

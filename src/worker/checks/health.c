@@ -60,13 +60,41 @@ static void read_flags(struct task *task, nvmlDevice_t device, int64_t *values)
         uint64_t counts[11];
         uint32_t exceeded;
     } sram = {.version = NVML_VERSION_1(sram)};
+    struct {
+        uint32_t version, channel, multiprocessors;
+    } repair = {.version = NVML_VERSION_1(repair)};
     nvmlEnableState_t now;
     nvmlEnableState_t pending;
     values[READING_SRAM_THRESHOLD] =
         NVML(task, DeviceGetSramEccErrorStatus, device, &sram) ? sram.exceeded != 0 : UNKNOWN;
+    values[READING_REPAIR_PENDING] = NVML(task, DeviceGetRepairStatus, device, &repair)
+                                         ? repair.channel || repair.multiprocessors
+                                         : UNKNOWN;
     values[READING_UNREPAIRABLE] = NVML_FIGURE(task, DeviceGetUnrepairableMemoryFlag_v1, device);
     values[READING_ECC_ENABLED] =
         NVML(task, DeviceGetEccMode, device, &now, &pending) ? now == NVML_FEATURE_ENABLED : UNKNOWN;
+}
+
+/* The mask has fields of two bits, in which 1 is true: degraded bandwidth, a route in recovery, an unhealthy
+ * route, and recovery from a time-out. Four more bits are over 1 for a wrong configuration. Version 2 lacks
+ * the summary. */
+static void read_fabric_health(struct task *task, nvmlDevice_t device, int64_t *values)
+{
+    struct {
+        uint32_t version, cluster[4], status, clique;
+        uint8_t state;
+        uint32_t mask;
+        uint8_t summary;
+    } fabric = {.version = 0x3000028};
+    const bool known = NVML(task, DeviceGetGpuFabricInfoV, device, &fabric) ||
+                       (fabric.version = 0x2000024, NVML(task, DeviceGetGpuFabricInfoV, device, &fabric));
+    if (!known || fabric.state != NVML_GPU_FABRIC_STATE_COMPLETED)
+        return;
+    values[READING_FABRIC_HEALTH] = fabric.summary;
+    values[READING_FABRIC_DEGRADED] =
+        (fabric.mask & 3) == 1 || (fabric.mask >> 2 & 3) == 1 || (fabric.mask >> 6 & 3) == 1;
+    values[READING_FABRIC_BAD_ROUTE] = (fabric.mask >> 4 & 3) == 1;
+    values[READING_FABRIC_MISCONFIGURED] = (fabric.mask >> 8 & 15) > 1;
 }
 
 static void read_nvlinks(struct task *task, nvmlDevice_t device, int64_t *values)
@@ -129,6 +157,7 @@ void check_health(struct task *task)
         return;
     read_memory(task, device, values);
     read_flags(task, device, values);
+    read_fabric_health(task, device, values);
     read_nvlinks(task, device, values);
     values[READING_PCIE_REPLAYS] = NVML_FIGURE(task, DeviceGetPcieReplayCounter, device);
     values[READING_TEMPERATURE] = NVML_FIGURE(task, DeviceGetTemperature, device, NVML_TEMPERATURE_GPU);

@@ -3,10 +3,8 @@
 #include "common/host_text.h"
 #include "common/util.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -31,25 +29,54 @@ static bool device_file_starts_with(const char *pci, const char *file, const cha
 
 static void read_bus(struct host_facts *facts)
 {
+    glob_t devices = host_find_files("/sys/bus/pci/devices/*");
     char path[PATH_MAX];
+    char text[64];
     device_path(path, "", "");
-    DIR *devices = opendir(path);
-    if (devices == NULL)
-        return;
-    facts->bus_readable = true;
-    for (const struct dirent *entry; facts->gpu_count < RANK_LIMIT && (entry = readdir(devices)) != NULL;) {
+    facts->bus_readable = access(path, R_OK) == 0;
+    for (size_t i = 0; i < devices.gl_pathc && facts->gpu_count < RANK_LIMIT; i++) {
+        const char *pci = basename(devices.gl_pathv[i]);
         /* Class 3 is a display controller; NVIDIA's switches and audio functions have others. */
-        if (!device_file_starts_with(entry->d_name, "vendor", "0x10de") ||
-            !device_file_starts_with(entry->d_name, "class", "0x03"))
+        if (!device_file_starts_with(pci, "vendor", "0x10de") ||
+            !device_file_starts_with(pci, "class", "0x03"))
             continue;
+        struct listed_gpu *gpu = &facts->gpus[facts->gpu_count++];
         char target[PATH_MAX] = "";
-        device_path(path, entry->d_name, "driver");
+        device_path(path, pci, "driver");
         if (readlink(path, target, sizeof target - 1) > 0)
-            TEXT_SET(facts->gpus[facts->gpu_count].driver, "%s", basename(target));
-        TEXT_SET(facts->gpus[facts->gpu_count].pci, "%s", entry->d_name);
-        facts->gpu_count++;
+            TEXT_SET(gpu->driver, "%s", basename(target));
+        TEXT_SET(gpu->pci, "%s", pci);
+        host_read_file(gpu->device_id, sizeof gpu->device_id, "/sys/bus/pci/devices/%s/device", pci);
+        host_read_file(text, sizeof text, "/sys/bus/pci/devices/%s/resource", pci);
+        gpu->flags = LISTED_ON_BUS | (text_starts_with(text, "0x0000000000000000 ") ? LISTED_UNMAPPED : 0U);
     }
-    closedir(devices);
+    globfree(&devices);
+}
+
+/* The kernel module keeps a GPU in its list after that has gone from the bus. */
+static void read_module_list(struct host_facts *facts)
+{
+    glob_t folders = host_find_files("/proc/driver/nvidia/gpus/*");
+    for (size_t i = 0; i < folders.gl_pathc && facts->bus_readable && facts->gpu_count > 0; i++) {
+        const char *pci = basename(folders.gl_pathv[i]);
+        struct listed_gpu *gpu = facts->gpus;
+        char text[1024];
+        char path[PATH_MAX];
+        while (gpu < facts->gpus + facts->gpu_count && strcmp(gpu->pci, pci) != 0)
+            gpu++;
+        if (gpu == facts->gpus + RANK_LIMIT)
+            break;
+        facts->gpu_count += gpu == facts->gpus + facts->gpu_count;
+        TEXT_SET(gpu->pci, "%s", pci);
+        host_read_file(text, sizeof text, "/proc/driver/nvidia/gpus/%s/information", pci);
+        const int64_t minor = host_parse_keyed_number(text, "Device Minor:");
+        TEXT_SET(path, "%s/dev/nvidia%d", host_root(), (int)minor);
+        if (minor >= 0)
+            gpu->flags |= access(path, R_OK | W_OK) == 0 && strstr(text, "Excluded:\t Yes") == NULL
+                              ? LISTED_FILE_OPEN
+                              : LISTED_WITHHELD;
+    }
+    globfree(&folders);
 }
 
 bool host_has_device(const char *name)
@@ -78,13 +105,13 @@ static void read_devices(struct host_facts *facts)
 {
     static const char *const needed[] = {"nvidiactl", "nvidia-uvm"};
     char path[PATH_MAX];
-    glob_t found = {0};
+    glob_t found = host_find_files("/dev/nvidia[0-9]*");
+    const size_t count = found.gl_pathc;
     size_t denied = 0;
-    TEXT_SET(path, "%s/dev/nvidia[0-9]*", host_root());
-    const size_t count = glob(path, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
     for (size_t i = count; i-- > 0;)
         denied += is_denied(found.gl_pathv[i], facts->gpu_denied, sizeof facts->gpu_denied);
     globfree(&found);
+    facts->open_files = (uint32_t)(count - denied);
     if (denied == count)
         TEXT_SET(facts->denied, "%s", facts->gpu_denied);
     for (size_t i = COUNT_OF(needed); i-- > 0;) {
@@ -138,6 +165,7 @@ const struct host_facts *host_facts(void)
     if (known)
         return &facts;
     read_bus(&facts);
+    read_module_list(&facts);
     host_read_file(version, sizeof version, "/proc/driver/nvidia/version");
     host_parse_module_version(version, facts.module_version, sizeof facts.module_version);
     read_devices(&facts);

@@ -4,13 +4,13 @@
 #include "common/protocol.h"
 #include "common/readings.h"
 
+#include <glob.h>
+
 struct host_facts {
     bool bus_readable;
     uint32_t gpu_count;
-    struct {
-        char pci[24];
-        char driver[24]; /* the kernel driver bound to it, or "" */
-    } gpus[RANK_LIMIT];
+    struct listed_gpu gpus[RANK_LIMIT];
+    uint32_t open_files;
     char module_version[32]; /* of the nvidia kernel module, or "" */
     uint64_t facts;
     bool partitioned; /* a preload or WSL shares the GPUs out */
@@ -43,6 +43,13 @@ void host_read_errors(const char *pci, struct readings *readings);
 
 /* Whether the process has exited, or sleeps where no signal reaches it. */
 bool host_is_stuck(uint32_t pid);
+
+/* After CUDA has failed to start: tries what it needs, and adds the first thing that is lacking to the
+ * record. */
+void host_find_lack(struct record *record, uint32_t holder_pid);
+
+/* Lists the files below host_root() that fit a pattern. */
+glob_t host_find_files(const char *pattern);
 
 /* After a failure: the facts about what this process has run out of. */
 uint64_t host_find_shortages(void);

@@ -3,14 +3,13 @@
 #include "common/util.h"
 #include "worker/host/host.h"
 
-#include <glob.h>
 #include <libgen.h>
 #include <limits.h>
 #include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
-static glob_t find_files(const char *pattern)
+glob_t host_find_files(const char *pattern)
 {
     char whole[PATH_MAX];
     glob_t found = {0};
@@ -30,7 +29,7 @@ int64_t host_slot_width(const char *pci)
 void host_describe_gpu(struct gpu_info *gpu)
 {
     char text[1024];
-    glob_t slots = find_files("/sys/bus/pci/slots/*/address");
+    glob_t slots = host_find_files("/sys/bus/pci/slots/*/address");
     host_read_file(text, sizeof text, "/proc/driver/nvidia/gpus/%s/information", gpu->pci);
     gpu->minor = (int32_t)MIN(host_parse_keyed_number(text, "Device Minor:"), INT32_MAX);
     for (size_t i = 0; i < slots.gl_pathc; i++) {
@@ -45,7 +44,7 @@ static int64_t sum_files(const char *pattern)
 {
     char text[32];
     int64_t sum = UNKNOWN;
-    glob_t files = find_files(pattern);
+    glob_t files = host_find_files(pattern);
     for (size_t i = 0; i < files.gl_pathc; i++) {
         if (text_read_file(files.gl_pathv[i], text, sizeof text) && host_parse_number(text) >= 0)
             sum = MAX(sum, 0) + MIN(host_parse_number(text), UINT32_MAX);

@@ -78,8 +78,10 @@ const char *settings_load(struct task *task)
     setenv("NCCL_DEBUG_FILE", "", 1);
     override("NCCL_TOPO_DUMP_FILE", "/dev/null");
     override("NCCL_GRAPH_DUMP_FILE", "/dev/null");
-    unsetenv("NCCL_COMM_ID");          /* a job's own rendezvous address */
-    setenv("NCCL_RAS_ENABLE", "0", 0); /* it would listen on a fixed port */
+    override("NCCL_COMM_BLOCKING", "1");      /* or calls would return before they are done */
+    override("NCCL_PROFILER_PLUGIN", "none"); /* it would report to the job's own collector */
+    unsetenv("NCCL_COMM_ID");                 /* a job's own rendezvous address */
+    setenv("NCCL_RAS_ENABLE", "0", 0);        /* it would listen on a fixed port */
     return from_files;
 }
 

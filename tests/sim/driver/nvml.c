@@ -59,6 +59,29 @@ nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t device, void *s
     return status_of(device);
 }
 
+/* nvmlRepairStatus_v1_t of nvml.h 13.0, as words: the version, a channel's repair and a TPC's. */
+nvmlReturn_t sim_repair_status(nvmlDevice_t device, unsigned *words) __asm__("nvmlDeviceGetRepairStatus");
+nvmlReturn_t sim_repair_status(nvmlDevice_t device, unsigned *words)
+{
+    words[1] = reading(device, "channel_repair", 0);
+    words[2] = reading(device, "tpc_repair", 0);
+    return words[0] == 0x100000c ? status_of(device) : NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+}
+
+/* nvmlGpuFabricInfo_v2_t and _v3_t of DCGM's dcgm_nvml.h, as words. A healthy mask has every field false. */
+nvmlReturn_t sim_fabric_info(nvmlDevice_t device, unsigned *words) __asm__("nvmlDeviceGetGpuFabricInfoV");
+nvmlReturn_t sim_fabric_info(nvmlDevice_t device, unsigned *words)
+{
+    const bool has_summary = words[0] == 0x3000028 && reading(device, "fabric_version", 3) == 3;
+    if (!has_summary && words[0] != 0x2000024)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    words[7] = reading(device, "fabric", NVML_GPU_FABRIC_STATE_COMPLETED);
+    words[8] = reading(device, "fabric_mask", 0x1aa);
+    if (has_summary)
+        words[9] = reading(device, "fabric_health", 1);
+    return status_of(device);
+}
+
 nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErrorStatus_t *status)
 {
     status->bThresholdExceeded = reading(device, "sram_threshold", 0);
@@ -268,16 +291,19 @@ nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensor
     return status_of(device);
 }
 
+/* Under load a real H100 holds about 1500 of its 1980 MHz, and the other models are given the same share. */
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t clock, unsigned *mhz)
 {
-    *mhz = 1500;
+    const int64_t most = sim_fault_on(gpu_of(device), "gpu", "clock_mhz");
+    *mhz = reading(device, "clock", most > 0 ? (unsigned)most : 1500);
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned long long *causes)
 {
     static uint32_t samples;
-    *causes = nvmlClocksThrottleReasonSwPowerCap | reading(device, "slowdown", 0) |
+    *causes = reading(device, "power_cap", nvmlClocksThrottleReasonSwPowerCap) |
+              reading(device, "slowdown", 0) |
               (samples++ < reading(device, "slow_samples", 0) ? nvmlClocksThrottleReasonHwSlowdown : 0);
     return status_of(device);
 }
