@@ -27,6 +27,7 @@
     X(GPUS_CHOSEN)  /* by CUDA_VISIBLE_DEVICES */ \
     X(NONE_CHOSEN) \
     X(NO_CONTROL_FILE) \
+    X(WRONG_CHOICE) /* CUDA_VISIBLE_DEVICES has an entry that is no index of NVML's */ \
     X(NO_MODULE) \
     X(NO_UVM) \
     X(NO_GPU_FILE) \

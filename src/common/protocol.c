@@ -52,6 +52,7 @@ static uint16_t least_known(uint16_t a, uint16_t b)
 void conditions_merge(struct conditions *worst, const struct conditions *other)
 {
     *worst = (struct conditions){worst->neighbour | other->neighbour,
+                                 MAX(worst->best_clock_percent, other->best_clock_percent),
                                  worst->clock_events | other->clock_events,
                                  least_known(worst->clock_mhz, other->clock_mhz),
                                  MAX(worst->most_clock_mhz, other->most_clock_mhz),

@@ -203,8 +203,9 @@ enum record_flag {
 
 /* What held the GPU back while a figure was taken. 0 is unknown. */
 struct conditions {
-    uint16_t neighbour;    /* another process was at work on the GPU */
-    uint16_t clock_events; /* NVML's bits */
+    uint8_t neighbour;          /* another process was at work on the GPU */
+    uint8_t best_clock_percent; /* the highest sample, of most_clock_mhz */
+    uint16_t clock_events;      /* NVML's bits */
     uint16_t clock_mhz, most_clock_mhz;
     uint16_t memory_mhz, most_memory_mhz;
     uint16_t power_limit_w, default_power_limit_w;

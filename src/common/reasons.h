@@ -97,6 +97,8 @@ enum reason_trait {
     X(NCCL_SETUP, "nccl_setup", SETUP, OF_NODE | IS_BREAKDOWN, \
       "check NCCL_* settings, /dev/shm and the interfaces; -v shows NCCL's log") \
     X(CUBLAS_BUG, "cublas_bug", SETUP, 0, "use selftest-slim, or another cuBLASLt; the GPU is not at fault") \
+    X(INFOROM_CORRUPT, "inforom_corrupt", FAULT, 0, \
+      "run nvidia-bug-report.sh and send its output to the vendor") \
     X(ECC_OFF, "ecc_off", SETUP, 0, \
       "switch ECC on with nvidia-smi -e 1 and reset the GPU, or tolerate it if intended") \
     X(UNKNOWN_VARIABLE, "unknown_variable", SETUP, 0, "correct the variable's name, or unset it") \

@@ -37,6 +37,9 @@ static void add_host_facts(const struct host_facts *facts, struct survey *survey
     }
     survey->uvm_created = facts->uvm_absent && host_has_device("nvidia-uvm");
     for (const char *at = getenv("CUDA_VISIBLE_DEVICES"); at != NULL && *at != '\0'; at += strspn(at, ", ")) {
+        char *end;
+        const bool known = strtoull(at, &end, 10) < survey->gpu_count + survey->only_in_nvml && end > at;
+        survey->facts |= known ? 0U : FACT_WRONG_CHOICE;
         survey->chosen_gpus++;
         at += strcspn(at, ",");
     }

@@ -135,10 +135,10 @@ def test_a_model_that_no_table_knows_is_held_to_its_attributes():
     run("NVIDIA X900", "--only", "gemm", faults="speed:gemm=10").expect("slow", "gemm_slow")
 
 
-@pytest.mark.parametrize("kind", ["mig", "virtual"])
-def test_part_of_a_device_has_no_floor(kind):
+@pytest.mark.parametrize(("kind", "status"), [("mig", "warn"), ("virtual", "pass")])
+def test_part_of_a_device_never_fails_for_its_speed(kind, status):
     faults = f"gpu:{kind} speed:gemm=1 speed:sm=1 speed:memory=1"
-    run("NVIDIA H200 NVL", "--only", "sm,gemm,memory", faults=faults).expect("pass")
+    assert run("NVIDIA H200 NVL", "--only", "sm,gemm,memory", faults=faults)["status"] == status
 
 
 def test_a_planted_speed_is_a_share_of_an_h100s_whatever_the_model():

@@ -57,6 +57,33 @@ def test_nvml_alone_shows_that_cuda_lacks_a_gpu(sim):
     sim(*HEALTH, gpus=3, faults="gpu:unlisted@1").expect("fault", "gpu_missing", "NVML 3")
 
 
+@pytest.mark.parametrize(
+    ("faults", "env"), [("gpu:mig@0", {}), ("", {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": 100})]
+)
+def test_mig_and_mps_hide_no_gpu_from_nvml(sim, tmp_path, faults, env):
+    env = host(tmp_path, 3, minors(3)) | env
+    sim(*HEALTH, gpus=2, faults=faults, env=env).expect("fault", "gpu_missing", pci(2))
+    sim(*HEALTH, gpus=3, faults=f"{faults} gpu:unlisted@2", env=env).expect("pass")
+
+
+@pytest.mark.parametrize("choice", ["0,-1", "0,2"])
+def test_a_wrong_entry_in_the_variable_is_no_missing_gpu(sim, tmp_path, choice):
+    sim(*HEALTH, gpus=2, env=host(tmp_path, 2, minors(2)) | {"CUDA_VISIBLE_DEVICES": choice}).expect("pass")
+
+
+def test_a_gpu_that_is_kept_for_another_driver(sim, tmp_path):
+    env = host(tmp_path, 2, {DEVICE(pci(1), "driver_override"): "vfio-pci\n"}, given=[0])
+    bind(tmp_path, 1, "")
+    sim(*HEALTH, env=env).expect("pass")
+
+
+@pytest.mark.parametrize(("code", "remedy"), [(304, "sandbox"), (999, "reload")])
+def test_a_failed_start_with_nothing_lacking(sim, tmp_path, code, remedy):
+    files = {"dev/nvidiactl": "", "dev/nvidia-uvm": ""}
+    result = sim(faults=f"error:cuInit={code}", env=host(tmp_path, 1, files))
+    assert remedy in result.expect("setup", "driver_error")["remedy"]
+
+
 def test_a_container_is_held_to_its_own_gpus(sim, tmp_path):
     env = host(tmp_path, 4, minors(4) | log(xid(3, "79, GPU has fallen off the bus.")), given=[0, 1])
     assert sim(*HEALTH, gpus=2, env=env)["exit"] == 0
@@ -65,7 +92,7 @@ def test_a_container_is_held_to_its_own_gpus(sim, tmp_path):
 
 @pytest.mark.parametrize(
     ("driver", "model", "status"),
-    [("vfio-pci", "0x2330", "pass"), ("", "0x2330", "fault"), ("", "0x128b", "pass")],
+    [("vfio-pci", "0x2330", "pass"), ("nouveau", "0x2330", "fault"), ("", "0x2330", "fault"), ("", "0x128b", "pass")],
 )
 def test_a_gpu_without_our_driver(sim, tmp_path, driver, model, status):
     models = {DEVICE(pci(0), "device"): "0x2330\n", DEVICE(pci(1), "device"): f"{model}\n"}
@@ -105,9 +132,10 @@ def test_a_gpu_without_address_space(sim, tmp_path, files):
     ("line", "remedy"),
     [
         (f"NVRM: ignoring the legacy GPU {pci(1)}", "legacy branch"),
+        ("NVRM: Open nvidia.ko is only ready for use on Data Center GPUs.", "proprietary"),
         (
-            f"NVRM: The NVIDIA GPU {pci(1)} (PCI ID: 10de:2901)\nNVRM: installed in this system is not supported"
-            " by the\nNVRM: NVIDIA 535.183.01 driver release.",
+            f"NVRM: The NVIDIA GPU {pci(1)} (PCI ID: 10de:2901)\nNVRM: installed in this system is not"
+            " supported by the\nNVRM: NVIDIA 535.183.01 driver release.",
             "supports this GPU",
         ),
     ],
@@ -225,6 +253,7 @@ def firmware(severity):
         (firmware("recoverable"), "host_ecc", "firmware"),
         (firmware("corrected"), "ok", ""),
         ([xid(0, "48, a double bit error"), xid(0, "94, Contained: SM (0x1)")], "xid", "Xid 48"),
+        ([f"nvidia {pci(0)}: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x0003]"], "nccl_setup", "IOMMU"),
         ([f"nvme 1{pci(0)}: PCIe Bus Error: severity=Uncorrectable (Fatal)"], "ok", ""),
     ],
 )
@@ -253,6 +282,7 @@ def test_a_log_that_there_was_no_time_for(tmp_path):
     ("faults", "verdict"),
     [
         ("sensor:channel_repair", ("reboot", "reset_needed")),
+        ("sensor:inforom", ("warn", "inforom_corrupt")),
         ("sensor:tpc_repair", ("reboot", "reset_needed")),
         (f"sensor:fabric_mask={0x19A} sensor:fabric_version=2", ("fault", "nvlink_down")),
         ("sensor:fabric_health=2", ("fault", "nvlink_down")),
@@ -298,6 +328,14 @@ def test_sharing_excuses_only_speed_and_a_programs_xids(sim, faults, verdict):
 )
 def test_an_excuse_has_a_size(sim, setting, percent, reason):
     sim("--only", "gemm", faults=f"{setting} speed:gemm={percent}").expect("slow", reason)
+
+
+@pytest.mark.parametrize(
+    ("faults", "status"),
+    [("speed:gemm=10", "warn"), ("speed:gemm=10 gpu:held=40", "pass"), ("speed:gemm=1 gpu:held=40", "warn")],
+)
+def test_a_share_has_a_size(sim, faults, status):
+    assert sim("--shared", "--only", "gemm", faults=faults, env=H100)["status"] == status
 
 
 def test_a_clock_that_stays_low_for_no_reason(sim):

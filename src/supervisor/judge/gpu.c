@@ -73,6 +73,20 @@ static void compare_with_siblings(struct lag *lag, const struct node *node, uint
                       count == 1 ? "" : "s");
 }
 
+/* The least part of its GPU's floor that a share leaves us, or 0 if nothing bounds it. Processes take equal
+ * turns, and MIG makes at most seven slices. The margin is for our smaller buffers, and for processes that
+ * come later. */
+static double least_share(const struct node *node, uint32_t rank)
+{
+    const double margin = 0.25;
+    const struct gpu_info *gpu = node_gpu(node, rank);
+    if ((gpu->flags & (GPU_PARTITIONED | GPU_VIRTUAL)) || node->options->rehearse > 0)
+        return 0;
+    return gpu->flags & GPU_MIG          ? margin / 7
+           : gpu->flags & GPU_HELD_KNOWN ? margin / (1.0 + gpu->processes)
+                                         : 0;
+}
+
 struct lag gpu_lag(const struct node *node, uint32_t rank, enum check check)
 {
     struct lag lag = {0};
@@ -80,10 +94,14 @@ struct lag gpu_lag(const struct node *node, uint32_t rank, enum check check)
         struct figure own;
         if (metrics[metric].check != check || !find_figure(node, rank, metric, &own))
             continue;
+        const struct floor floor = floor_for(node_gpu(node, rank), &own.conditions, metric, 1);
         if (gpu_is_judged(node, rank)) {
             compare_with_siblings(&lag, node, rank, &own);
-            lag_against_floor(&lag, &own, floor_for(node_gpu(node, rank), &own.conditions, metric, 1));
+            lag_against_floor(&lag, &own, floor);
             lag_against_clock(&lag, &own);
+        } else if (metrics[metric].kind == KIND_SPEED) {
+            lag_against_floor(&lag, &(struct figure){.metric = metric, .value = own.value},
+                              (struct floor){floor.value * least_share(node, rank), 0});
         }
         lag_against_minimum(&lag, &own, node->options);
     }

@@ -47,12 +47,16 @@ static uint64_t facts_of(struct history *history, const struct log_line *line, b
            (history->uncorrected[recent] ? FACT_UNCORRECTED : 0U);
 }
 
-/* The driver also logs its version, and each GPU's UUID and serial number. */
+/* On a sound node the driver logs its version, and each GPU's UUID and serial number. */
 static bool is_worth_quoting(const struct log_line *line)
 {
-    return line->xid != 0 ||
-           (text_starts_with(line->text, "NVRM: ") && !text_starts_with(line->text, "NVRM: loading ") &&
-            strstr(line->text, ": GPU-") == NULL && strstr(line->text, "Serial Number") == NULL);
+    static const char *const routine[] = {"NVRM: loading ", ": GPU-", "Serial Number", ": enabling device",
+                                          ": vgaarb:"};
+    bool worthy = text_starts_with(line->text, "NVRM: ") ||
+                  (text_starts_with(line->text, "nvidia ") && line->pci[0] != '\0');
+    FOR_EACH (words, &routine[0], COUNT_OF(routine))
+        worthy &= strstr(line->text, *words) == NULL;
+    return worthy || line->xid != 0;
 }
 
 void history_keep(void *history, const struct log_line *line, bool recent)

@@ -50,14 +50,14 @@ static void list_slowing_settings(const struct figure *own, const struct buffer 
 }
 
 /* Of its highest clock, a GPU under load keeps more than this while NVML gives no reason to lower it. */
-static const double least_free_clock = 0.5;
+enum { LEAST_FREE_CLOCK_PERCENT = 50 };
 
 static bool is_clock_stuck(const struct figure *figure)
 {
     const struct conditions *under = &figure->conditions;
     return reason_is(checks[metrics[figure->metric].check].slow, IS_COMPUTE_LAG) &&
-           under->clock_events == 0 && under->clock_mhz > 0 &&
-           under->clock_mhz < least_free_clock * under->most_clock_mhz;
+           metrics[figure->metric].kind == KIND_SPEED && under->clock_events == 0 &&
+           under->best_clock_percent > 0 && under->best_clock_percent < LEAST_FREE_CLOCK_PERCENT;
 }
 
 /* The least share of its speed that a GPU keeps under its power limit. */
@@ -187,8 +187,7 @@ void lag_against_floor(struct lag *lag, const struct figure *own, struct floor f
 void lag_against_clock(struct lag *lag, const struct figure *own)
 {
     if (is_clock_stuck(own))
-        hold_to(lag, AGAINST_FLOOR, own, &(struct figure){0}, (struct floor){1, 0}, least_free_clock,
-                "at a low clock");
+        hold_to(lag, AGAINST_FLOOR, own, &(struct figure){0}, (struct floor){1, 0}, 0, "at a low clock");
 }
 
 void lag_against_minimum(struct lag *lag, const struct figure *own, const struct options *options)

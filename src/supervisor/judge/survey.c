@@ -35,31 +35,35 @@ bool survey_has_whole_host(const struct survey *survey)
     return bound > 0 && survey->open_files >= bound;
 }
 
-/* Whether a GPU that CUDA does not show was meant for us. One that no driver has taken counts only if it is
- * of the same model as one that works, since a host may also have a card for its console. */
+/* Whether a GPU that CUDA does not show was meant for us. One with no driver, or with nouveau, counts only if
+ * it is of the same model as one that works, since a host may also have a card for its console. */
 static bool is_owed(const struct survey *survey, const struct listed_gpu *gpu)
 {
     bool has_twin = false;
     FOR_EACH (other, &survey->listed[0], survey->listed_count)
         has_twin |= (other->flags & LISTED_BY_CUDA) && strcmp(other->device_id, gpu->device_id) == 0;
     const bool for_cuda = strcmp(gpu->driver, "nvidia") == 0 || !(gpu->flags & LISTED_ON_BUS) ||
-                          (gpu->driver[0] == '\0' && has_twin);
+                          ((gpu->driver[0] == '\0' || strcmp(gpu->driver, "nouveau") == 0) && has_twin);
     return for_cuda && !(gpu->flags & (LISTED_BY_CUDA | LISTED_WITHHELD)) &&
            ((gpu->flags & LISTED_FILE_OPEN) || survey_has_whole_host(survey));
 }
 
-/* Whether the bus, the kernel module or NVML has a GPU for us that CUDA lacks, with nothing that chose so. */
+/* Whether the bus, the kernel module or NVML has a GPU for us that CUDA lacks, with nothing that chose so.
+ * MIG, MPS and a wrong entry in CUDA_VISIBLE_DEVICES hide GPUs from CUDA, but not from NVML. */
 static bool lacks_a_gpu(const struct node *node)
 {
     const struct survey *survey = &node->survey;
-    bool owed = survey->only_in_nvml > 0;
+    uint32_t owed = 0;
+    if (survey->gpu_count == 0 ||
+        !ledger_find(&node->ledger, CHECK_DRIVER, PURPOSE_SURVEY, NO_RANK)->passed ||
+        (node->options->gpu_count > 0 && !node->options->all_gpus) ||
+        (survey->chosen_gpus > 0 && survey->gpu_count >= survey->chosen_gpus))
+        return false;
     FOR_EACH (gpu, &survey->listed[0], survey->listed_count)
-        owed |= is_owed(survey, gpu);
-    const struct trial *trial = ledger_find(&node->ledger, CHECK_DRIVER, PURPOSE_SURVEY, NO_RANK);
-    return owed && survey->gpu_count > 0 && trial->passed &&
-           (node->options->gpu_count == 0 || node->options->all_gpus) &&
-           (survey->chosen_gpus == 0 || survey->gpu_count < survey->chosen_gpus) &&
-           !(survey->facts & FACT_MIG) && !(survey->gpus[0].flags & GPU_PARTITIONED);
+        owed += is_owed(survey, gpu);
+    if ((survey->facts & (FACT_MIG | FACT_WRONG_CHOICE)) || (survey->gpus[0].flags & GPU_PARTITIONED))
+        return owed > survey->only_in_nvml && survey->nvml_trouble[0] == '\0';
+    return owed + survey->only_in_nvml > 0;
 }
 
 /* Names the GPUs that CUDA does not show, and says what each lacks. */
@@ -115,7 +119,7 @@ static void judge_requests(const struct node *node, struct buffer *findings)
         /* To Docker and Slurm, --gpus 8 means eight. */
         if (!found && options->gpu_count == 1 && node->survey.chosen_gpus == 0 &&
             name->kind == GPU_BY_INDEX && name->index == node->survey.gpu_count &&
-            node->survey.listed_count <= node->survey.gpu_count &&
+            MAX(node->survey.listed_count, node->survey.open_files) <= node->survey.gpu_count &&
             node->survey.only_in_nvml + node->survey.lost_to_nvml == 0)
             FIND(CHECK_NONE, REASON_BAD_USAGE, LEVEL_FAIL,
                  "--gpus takes indices from 0, and this node has no GPU %u; to ask for that many GPUs, pass "

@@ -49,6 +49,9 @@ static void read_bus(struct host_facts *facts)
         host_read_file(gpu->device_id, sizeof gpu->device_id, "/sys/bus/pci/devices/%s/device", pci);
         host_read_file(text, sizeof text, "/sys/bus/pci/devices/%s/resource", pci);
         gpu->flags = LISTED_ON_BUS | (text_starts_with(text, "0x0000000000000000 ") ? LISTED_UNMAPPED : 0U);
+        if (host_read_file(text, sizeof text, "/sys/bus/pci/devices/%s/driver_override", pci) &&
+            text[0] != '(' && !text_starts_with(text, "nvidia"))
+            gpu->flags |= LISTED_WITHHELD; /* it is "(null)" unless the GPU is kept for another driver */
     }
     globfree(&devices);
 }

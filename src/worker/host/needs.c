@@ -113,7 +113,7 @@ void host_find_lack(struct record *record, uint32_t holder_pid)
     uint64_t fact = 0;
     if (record->reason == REASON_DRIVER_ERROR || record->reason == REASON_NO_GPU ||
         record->reason == REASON_CUDA_ERROR) {
-        fact = try_system_calls(record);
+        fact = record->reason != REASON_NO_GPU ? try_system_calls(record) : 0;
         fact = fact != 0 ? fact : try_modules_and_files(record);
     }
     if (fact == 0 && (record->reason == REASON_GPU_OCCUPIED ||

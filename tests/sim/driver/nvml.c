@@ -59,6 +59,12 @@ nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t device, void *s
     return status_of(device);
 }
 
+nvmlReturn_t nvmlDeviceGetInforomConfigurationChecksum(nvmlDevice_t device, unsigned *checksum)
+{
+    *checksum = 0;
+    return reading(device, "inforom", 0) ? NVML_ERROR_CORRUPTED_INFOROM : status_of(device);
+}
+
 /* nvmlRepairStatus_v1_t of nvml.h 13.0, as words: the version, a channel's repair and a TPC's. */
 nvmlReturn_t sim_repair_status(nvmlDevice_t device, unsigned *words) __asm__("nvmlDeviceGetRepairStatus");
 nvmlReturn_t sim_repair_status(nvmlDevice_t device, unsigned *words)

@@ -236,7 +236,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, 
     if (lacks_a_need())
         return warn(ncclSystemError, "sim.c:1 NCCL WARN a system call failed");
     /* In init.cc the variable overrides the caller's choice, and the call returns before its work is done. */
-    if (getenv("NCCL_COMM_BLOCKING") != NULL && strcmp(getenv("NCCL_COMM_BLOCKING"), "0") == 0)
+    const char *blocking = getenv("NCCL_COMM_BLOCKING");
+    if (blocking != NULL && strcmp(blocking, "0") == 0)
         return ncclInProgress;
     return config->magic == 0xcafebeef && config->minCTAs <= config->maxCTAs ? join(out, size, id, rank)
                                                                              : ncclInvalidArgument;
