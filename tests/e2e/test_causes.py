@@ -16,7 +16,7 @@ REFUSED = "error:cuDevicePrimaryCtxRetain=46"
     [
         ("error:cuInit=3", {HMM: "N\n"}, ("setup", "driver_error", "likely"), "uvm_disable_hmm=1"),
         ("error:cuInit=3", {HMM: "Y\n"}, ("setup", "driver_error"), "check /dev/nvidia*"),
-        ("error:cuInit=999", {HMM: "N\n"}, ("setup", "driver_error"), "check /dev/nvidia*"),
+        ("error:cuInit=999", {HMM: "N\n"}, ("setup", "driver_error"), "reload the nvidia-uvm"),
         ("error:cuInit=100", {"dev/dxg": ""}, ("setup", "no_gpu", "WSL"), "/usr/lib/wsl/lib"),
         ("gpu:mig gpu:unlisted", {}, ("setup", "no_gpu", "MIG is on"), "nvidia-smi mig -cgi"),
         ("error:cuInit=802", B200, ("setup", "fabric_not_ready"), "nvlsm"),

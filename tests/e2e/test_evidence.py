@@ -92,7 +92,12 @@ def test_a_container_is_held_to_its_own_gpus(sim, tmp_path):
 
 @pytest.mark.parametrize(
     ("driver", "model", "status"),
-    [("vfio-pci", "0x2330", "pass"), ("nouveau", "0x2330", "fault"), ("", "0x2330", "fault"), ("", "0x128b", "pass")],
+    [
+        ("vfio-pci", "0x2330", "pass"),
+        ("nouveau", "0x2330", "fault"),
+        ("", "0x2330", "fault"),
+        ("", "0x128b", "pass"),
+    ],
 )
 def test_a_gpu_without_our_driver(sim, tmp_path, driver, model, status):
     models = {DEVICE(pci(0), "device"): "0x2330\n", DEVICE(pci(1), "device"): f"{model}\n"}

@@ -59,6 +59,16 @@ static bool is_worth_quoting(const struct log_line *line)
     return worthy || line->xid != 0;
 }
 
+/* The module may refuse a GPU without naming it, just before the line that says which did not start. */
+static void name_the_refused(struct history *history, const struct log_event *failure)
+{
+    for (struct log_event *event = history->events; event < history->events + history->count; event++) {
+        if (has_trait(event, OF_MODULE) && event->pci[0] == '\0' &&
+            signatures[failure->cause].reason == REASON_GPU_LOST)
+            memcpy(event->pci, failure->pci, sizeof event->pci);
+    }
+}
+
 void history_keep(void *history, const struct log_line *line, bool recent)
 {
     uint32_t cause = signature_find(&(struct sighting){.check = CHECK_NONE,
@@ -83,6 +93,8 @@ void history_keep(void *history, const struct log_line *line, bool recent)
         TEXT_SET(event->words, "%s", line->text);
     if (line->xid != before.xid || (line->xid == 0 && strcmp(event->words, before.words) != 0))
         memcpy(event->earlier, before.words, sizeof event->earlier);
+    if (line->pci[0] != '\0')
+        name_the_refused(history, event);
 }
 
 static bool is_about(const struct log_event *event, const char *pci)
