@@ -56,3 +56,8 @@ SHARED_FUNCTION uint32_t any_tiles(uint32_t side)
 {
     return (side + ANY_TILE - 1) / ANY_TILE;
 }
+
+SHARED_FUNCTION uint32_t any_blocks(const struct matmul *matmul)
+{
+    return matmul->batch * any_tiles(matmul->c.rows) * any_tiles(matmul->c.columns);
+}

@@ -2,10 +2,10 @@
  * supervisor ends it, and never judges speed. */
 #include "common/link.h"
 #include "common/util.h"
-#include "worker/ahead.h"
 #include "worker/checks/checks.h"
 #include "worker/host/interface.h"
 #include "worker/host/settings.h"
+#include "worker/products/shapes.h"
 #include "worker/survey.h"
 #include "worker/task/background.h"
 #include "worker/task/log.h"
@@ -26,6 +26,72 @@ static void (*const check_functions[CHECK_COUNT])(struct task *task) = {
     CHECKS(X)
 #undef X
 };
+
+static struct background planning;
+static struct background joining;
+
+static void plan(struct task *task)
+{
+    if (CU(task, CtxSetCurrent, task->gpu->context))
+        shapes_plan(task);
+}
+
+static void join(struct task *task)
+{
+    if (CU(task, CtxSetCurrent, task->gpu->context))
+        comm_start_alone(task);
+}
+
+/* After each step. Starts the libraries while earlier checks run: cuBLASLt's planning, and a lone rank's
+ * communicator. That waits until `launch`, whose figure they would lower, is over. */
+static void ahead_start(struct task *task)
+{
+    const struct step *step = task->step;
+    const enum check after = task_chose(task, CHECK_LAUNCH) ? CHECK_LAUNCH : CHECK_DRIVER;
+    if (step->check != after || (step->flags & STEP_EXPLAIN) || !task->gpu->open || !task_is_sound(task))
+        return;
+    /* On a shared GPU, NCCL's memory would add to the other checks'. */
+    if ((step->flags & STEP_LONE) && task_chose(task, CHECK_NCCL) && !task_is_shared(task)) {
+        settings_for_group(task); /* now, while no other thread reads the environment */
+        log_keep(background_start(&joining, task, join));
+    }
+    if (task_chose(task, CHECK_GEMM))
+        background_start(&planning, task, plan);
+}
+
+/* A burn keeps nearly all the memory. NCCL takes more whenever it connects, so only a collective that has
+ * already run on this communicator fits beside that. `memory` takes over what has been kept. */
+static void make_room(struct task *task)
+{
+    static uint32_t overlap_serial;
+    const struct step *step = task->step;
+    const bool fits = step->check == CHECK_BURN || step->check == CHECK_MEMORY ||
+                      (step->check == CHECK_OVERLAP && step->group.serial == overlap_serial);
+    overlap_serial = step->check == CHECK_OVERLAP ? step->group.serial : overlap_serial;
+    if (!fits && task->gpu->kept_count > 0) {
+        task->gpu->kept_count = 0;
+        gpu_release(task);
+    }
+}
+
+/* Before each step on the GPU. Waits for what the step needs or would be disturbed by. A failure in the
+ * background becomes that of the check which it was for. False if the task has stopped. */
+static bool ahead_meet(struct task *task)
+{
+    const struct step *step = task->step;
+    /* These keep the best of several samples, and a figure that lags is taken again in peace. */
+    const bool robust = !(step->flags & STEP_EXPLAIN) &&
+                        (step->check == CHECK_PCIE || step->check == CHECK_SM || step->check == CHECK_GEMM);
+    make_room(task);
+    if (!robust) {
+        background_wait(&planning, task);
+        background_wait(&joining, task);
+        log_keep(false);
+    }
+    if (step->check == CHECK_GEMM)
+        background_finish(&planning, task);
+    return step->group.serial != 0 ? background_finish(&joining, task) : !task->stopped;
+}
 
 /* Both drills are staged on the host, so they leave the GPU as it was. */
 static void drill_hang_or_crash(struct task *task)

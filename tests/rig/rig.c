@@ -81,7 +81,7 @@ static void check_long(struct task *task)
     struct product product = product_open(task, &shape, 1);
     product_fill(task, &product, shape, FILLING_DENSE);
     product_multiply(task, &product);
-    product_compare(task, &product);
+    product_compare(task, &product, false);
     examine_large(task, &product);
     task_pass(task);
 }
@@ -121,9 +121,7 @@ static void check_units(struct task *task)
         struct task aside = task_aside(task, &own);
         if (!probe_has_unit(task, unit))
             continue;
-        probe_choose(&aside, &probe, unit);
-        probe_run(&aside, &probe);
-        probe_judge(&aside, &probe);
+        probe_unit(&aside, &probe, unit, false, NULL);
         if (record_failed(&own))
             printf("%s\t%s\n", reasons[own.reason].name, own.detail);
     }
@@ -141,7 +139,7 @@ static void check_own(struct task *task)
     struct product product = product_open(task, &shape, 1);
     product_fill(task, &product, shape,
                  product_has_filling(shape.element, filling) ? filling : FILLING_DENSE);
-    product.by = task_seed(task, 3) % 2 ? matmul_fastest(task, shape.element) : BY_PORTABLE;
+    product.by = task_seed(task, 3) % 2 ? product_fastest(task, shape.element) : BY_PORTABLE;
     run_and_examine(task, &product, true);
     task_pass(task);
 }
@@ -189,7 +187,7 @@ static void launch_own_products(struct task *task)
         struct product product = product_open(task, &shape, 1);
         for (enum filling filling = 0; product_has_filling(element, filling); filling++) {
             product_fill(task, &product, shape, filling);
-            product.by = filling % 2 ? BY_PORTABLE : matmul_fastest(task, element);
+            product.by = filling % 2 ? BY_PORTABLE : product_fastest(task, element);
             if (product_has_element(task, element))
                 run_and_examine(task, &product, false);
         }
@@ -211,7 +209,7 @@ static double measure_tflops(struct task *task, const struct product *product)
         gpu_timer_start(task);
         product_multiply(task, product);
         gpu_timer_stop(task, &seconds);
-        product_compare(task, product);
+        product_compare(task, product, false);
     }
     verify_words(task, "product");
     return 2.0 * shape.rows * shape.columns * shape.depth / 1e12 / seconds;
@@ -222,7 +220,7 @@ static void print_speeds(struct task *task)
     const struct shapes shapes = shapes_plan(task);
     struct product product = product_open(task, shapes.squares, shapes.count);
     FOR_EACH (shape, &shapes.squares[0], shapes.count) {
-        const enum multiplier each[] = {BY_CUBLASLT, matmul_fastest(task, shape->element), BY_PORTABLE};
+        const enum multiplier each[] = {BY_CUBLASLT, product_fastest(task, shape->element), BY_PORTABLE};
         product_fill(task, &product, *shape, FILLING_DENSE);
         printf("%s", product_element_name(shape->element));
         for (uint32_t i = 0; i < COUNT_OF(each); i++) {
@@ -278,7 +276,7 @@ static void print_margins(struct task *task, uint64_t seeds)
             product_fill(task, &product, *shape, FILLING_REAL);
             product_multiply(task, &product);
             measure_margins(task, &product, &margins);
-            product_compare(task, &product);
+            product_compare(task, &product, false);
             verify_found_wrong(task, &tally);
             gpu_read(task, &strays, product.data.strays, sizeof strays);
             margins.wrong += tally.wrong;

@@ -72,7 +72,7 @@ static void take_turn(struct task *task)
         product_run(task, &tour.product, false);
         examine_product(task, &tour.product);
     } else if (probe_has_unit(task, turn - tour.shapes.round_count)) {
-        probe_unit(task, &tour.probe, turn - tour.shapes.round_count, false);
+        probe_unit(task, &tour.probe, turn - tour.shapes.round_count, false, NULL);
     }
     if (tour.pieces.count > 0)
         pass_over_memory(task, tour.memory_turn++ % MEMORY_TURNS);

@@ -25,9 +25,7 @@ static void time_products(struct task *task, struct product *product, bool drill
         gpu_timer_start(task);
         product_multiply(task, product);
         gpu_timer_stop_after(task, sample == 0 ? sensors_sample_clocks : NULL, &best_seconds);
-        if (drilled && sample == 0)
-            product_drill(task, product);
-        product_compare(task, product);
+        product_compare(task, product, drilled && sample == 0);
     }
     examine_product(task, product);
     /* A figure of the full file is cuBLASLt's, or else there is none. */

@@ -25,8 +25,7 @@ void check_gemm_large(struct task *task)
                   free_bytes / MIB);
         return;
     }
-    const struct matmul matmul = product_matmul(shape);
-    if (cublaslt_lacks(task, &matmul)) {
+    if (cublaslt_lacks(task, shape)) {
         task_skip(task, "this cuBLASLt has no algorithm of that size for this GPU");
         return;
     }
@@ -37,11 +36,11 @@ void check_gemm_large(struct task *task)
     gpu_timer_start(task);
     product_multiply(task, &product);
     gpu_timer_stop(task, &seconds);
-    product_drill(task, &product);
-    product_compare(task, &product);
+    product_compare(task, &product, true);
     examine_large(task, &product);
     /* `memory` comes next, and freeing these only for it to take them again would cost 35 ms. */
-    task->gpu->hands_on = task_chose(task, CHECK_MEMORY) && !task->stopped;
+    task->gpu->kept_count =
+        task_chose(task, CHECK_MEMORY) && !task->stopped ? task->gpu->allocation_count : 0;
     if (seconds > 0)
         record_measure(task->record, METRIC_GEMM_LARGE_TIME, seconds * 1e3);
 }

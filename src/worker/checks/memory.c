@@ -32,6 +32,7 @@ void check_memory(struct task *task)
     struct pieces pieces = {0};
     for (uint32_t i = 0; i < task->gpu->allocation_count; i++) /* what gemm_large has handed on */
         pieces_add(&pieces, task->gpu->allocations[i].address, task->gpu->allocations[i].bytes);
+    task->gpu->kept_count = 0;
     const uint64_t free_bytes = pieces_take(task, &pieces, 0);
     double best_seconds = 0;
     for (uint32_t round = 0; task_repeat(task, round, 1); round++) {

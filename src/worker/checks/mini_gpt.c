@@ -1,7 +1,7 @@
 /* Trains a small transformer for a few steps: twice on each GPU, then on all of them.
  * Catches faults that need a real mix of kernels. Misses a steady fault on a GPU that has no like. */
 #include "worker/checks/checks.h"
-#include "worker/model/agreement.h"
+#include "worker/model/training.h"
 
 void check_mini_gpt(struct task *task)
 {

@@ -1,7 +1,7 @@
 /* Trains a small residual network as mini_gpt is trained. Its long sums and its gathers from neighbouring
  * pixels use the GPU in other ways. Misses cuDNN's own kernels. */
 #include "worker/checks/checks.h"
-#include "worker/model/agreement.h"
+#include "worker/model/training.h"
 
 void check_resnet(struct task *task)
 {

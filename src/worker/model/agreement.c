@@ -1,5 +1,4 @@
-#include "worker/model/agreement.h"
-
+#include "worker/model/training.h"
 #include "worker/vendor/comm.h"
 #include "worker/workloads/verify.h"
 

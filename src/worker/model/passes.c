@@ -1,6 +1,6 @@
-#include "worker/model/passes.h"
-
-#include "worker/products/matmul.h"
+/* A model's forward and backward passes on the GPU. */
+#include "kernels/multiply.h"
+#include "worker/model/training.h"
 #include "worker/vendor/comm.h"
 
 struct pass {
@@ -9,14 +9,6 @@ struct pass {
     const struct layer *layer;
     struct layer_args args;
 };
-
-void passes_place(struct task *task, struct placed_model *placed)
-{
-    for (enum region region = 0; region < REGION_COUNT; region++) {
-        placed->values[region] = gpu_allocate(task, placed->model.floats[region] * sizeof(float));
-        placed->gradients[region] = gpu_allocate(task, placed->model.floats[region] * sizeof(float));
-    }
-}
 
 CUdeviceptr passes_address(const struct placed_model *placed, struct tensor tensor)
 {
@@ -95,9 +87,13 @@ static void multiply(const struct pass *pass, struct factor c, struct factor a, 
         multiply(pass, flipped(c), flipped(b), flipped(a), accumulate);
         return;
     }
-    const struct matmul matmul = {ELEMENT_FP32,        c.tensor.batch,      accumulate,
-                                  matrix_of(b.tensor), matrix_of(a.tensor), matrix_of(c.tensor)};
-    matmul_run(pass->task, BY_ANY, &matmul, (struct matmul_data){b.address, a.address, c.address});
+    const struct multiply_args args = {.matmul = {ELEMENT_FP32, c.tensor.batch, accumulate,
+                                                  matrix_of(b.tensor), matrix_of(a.tensor),
+                                                  matrix_of(c.tensor)},
+                                       b.address,
+                                       a.address,
+                                       c.address};
+    gpu_launch_blocks(pass->task, KERNEL_MULTIPLY_ANY, any_blocks(&args.matmul), &args);
 }
 
 /* Either address may be 0. The drill flips a top exponent bit: a low one would pass for rounding. */

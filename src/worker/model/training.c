@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { SHRINK_LIMIT = 8, WORDS_PER_DIGEST_THREAD = 64, LOSS_LIMIT = 1024 };
+enum { SHRINK_LIMIT = 8, LOSS_LIMIT = 1024 };
 
 /* A first step also loads code, which says nothing of the next. */
 static const double longest_launching_seconds = 0.01;
@@ -32,8 +32,12 @@ static uint64_t weight_bytes(const struct trainer *trainer)
 void training_open(struct task *task, struct trainer *trainer,
                    void (*build)(struct model *model, uint32_t shrink))
 {
-    build(&trainer->placed.model, shrink_for(task->step));
-    passes_place(task, &trainer->placed);
+    struct placed_model *placed = &trainer->placed;
+    build(&placed->model, shrink_for(task->step));
+    for (enum region region = 0; region < REGION_COUNT; region++) {
+        placed->values[region] = gpu_allocate(task, placed->model.floats[region] * sizeof(float));
+        placed->gradients[region] = gpu_allocate(task, placed->model.floats[region] * sizeof(float));
+    }
     trainer->moments = gpu_allocate(task, 2 * weight_bytes(trainer));
     trainer->digest = gpu_allocate(task, sizeof(uint64_t));
 }
@@ -117,18 +121,6 @@ static void start_step(struct task *task, const struct trainer *trainer, uint32_
                                     trainer->moments, count, step + 1, 1 / (float)ranks});
 }
 
-/* Every step counts, and its gradients too, since an update can round a wrong bit away. */
-static void add_to_digest(struct task *task, const struct trainer *trainer)
-{
-    const uint32_t count = trainer->placed.model.floats[REGION_WEIGHTS];
-    const CUdeviceptr buffers[] = {trainer->placed.values[REGION_WEIGHTS],
-                                   trainer->placed.gradients[REGION_WEIGHTS]};
-    for (uint32_t i = 0; i < COUNT_OF(buffers); i++)
-        task->gpu->tally_blocks +=
-            gpu_launch(task, KERNEL_DIGEST, count / WORDS_PER_DIGEST_THREAD,
-                       &(struct digest_args){buffers[i], trainer->digest, task->gpu->tally, count});
-}
-
 static double read_loss(struct task *task, const struct placed_model *placed)
 {
     const struct tensor losses = placed->model.losses;
@@ -164,7 +156,9 @@ struct trained training_run(struct task *task, struct trainer *trainer, struct c
             gpu_timer_stop(task, &trainer->best_seconds);
         if (course.drilled && task_drills(task, step, TRAINING_STEPS))
             gpu_drill_flip(task, placed->values[REGION_WEIGHTS], weight_bytes(trainer));
-        add_to_digest(task, trainer);
+        /* Every step counts, and its gradients too, since an update can round a wrong bit away. */
+        verify_digest(task, placed->values[REGION_WEIGHTS], weight_bytes(trainer), trainer->digest);
+        verify_digest(task, placed->gradients[REGION_WEIGHTS], weight_bytes(trainer), trainer->digest);
         trained.losses[step] = read_loss(task, placed) / ranks;
         if (step == 0 && course.gradients != NULL)
             gpu_read(task, course.gradients, placed->gradients[REGION_WEIGHTS], weight_bytes(trainer));

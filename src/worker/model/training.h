@@ -1,7 +1,20 @@
 /* The one training loop: a few steps of AdamW on one seeded batch. */
 #pragma once
 
-#include "worker/model/passes.h"
+#include "worker/model/model.h"
+#include "worker/vendor/gpu.h"
+
+struct placed_model {
+    struct model model;
+    CUdeviceptr values[REGION_COUNT];
+    CUdeviceptr gradients[REGION_COUNT];
+    uint32_t partner; /* the rank with the other half */
+};
+
+CUdeviceptr passes_address(const struct placed_model *placed, struct tensor tensor);
+
+/* Starts both passes, which leave the losses and all gradients. Does not wait. */
+void passes_run(struct task *task, const struct placed_model *placed);
 
 enum { TRAINING_STEPS = 4 };
 
@@ -40,3 +53,8 @@ struct trained training_run(struct task *task, struct trainer *trainer, struct c
 
 /* Records wrong_result, with these record flags, unless the loss is finite and falls. */
 void training_judge(struct task *task, const struct trained *trained, uint32_t flags);
+
+/* Holds a model's training to its own rerun; or in a group to like GPUs, and to the other ranks of a
+ * data-parallel run. */
+void agreement_check(struct task *task, void (*build)(struct model *model, uint32_t shrink),
+                     enum metric step_time);

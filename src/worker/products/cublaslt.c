@@ -1,10 +1,9 @@
-#include "worker/products/matmul.h"
-
-#include "common/util.h"
+/* Matrix products through cuBLASLt. */
+#include "worker/products/product.h"
 #include "worker/task/background.h"
 
 #include <cublasLt.h>
-#include <stddef.h>
+#include <string.h>
 
 enum { PLAN_LIMIT = 32 };
 
@@ -24,12 +23,13 @@ static const struct {
 
 /* Choosing an algorithm is slow, so plans last as long as the worker. */
 static struct plan {
+    struct background job; /* which makes it; first, so that the job's task leads to the plan */
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t a, b, c;
     cublasLtMatmulAlgo_t algorithm;
     const char *call; /* the last that was made for the plan, and its status */
     cublasStatus_t status;
-    struct matmul matmul;
+    struct shape shape;
     bool is_made;
     bool has_run;
 } plans[PLAN_LIMIT];
@@ -65,74 +65,67 @@ static void choose_algorithm(struct task *task, struct plan *plan)
 
 static void make_plan(struct task *task, struct plan *plan)
 {
-    const struct matmul *own = &plan->matmul;
+    const struct shape *own = &plan->shape;
     const cudaDataType operand = types[own->element].operand;
     const cudaDataType result = types[own->element].result;
     const int32_t transposed = CUBLAS_OP_T;
     if (LT(task, plan, MatmulDescCreate, &plan->operation, types[own->element].compute, result) &&
         LT(task, plan, MatmulDescSetAttribute, plan->operation, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
            sizeof transposed) &&
-        LT(task, plan, MatrixLayoutCreate, &plan->a, operand, own->a.rows, own->a.columns, own->a.pitch) &&
-        LT(task, plan, MatrixLayoutCreate, &plan->b, operand, own->b.rows, own->b.columns, own->b.pitch) &&
-        LT(task, plan, MatrixLayoutCreate, &plan->c, result, own->c.rows, own->c.columns, own->c.pitch))
+        LT(task, plan, MatrixLayoutCreate, &plan->a, operand, own->depth, own->rows, own->depth) &&
+        LT(task, plan, MatrixLayoutCreate, &plan->b, operand, own->depth, own->columns, own->depth) &&
+        LT(task, plan, MatrixLayoutCreate, &plan->c, result, own->rows, own->columns, own->rows))
         choose_algorithm(task, plan);
     plan->is_made = !task->stopped;
 }
 
 /* Gives a new plan if there is none yet, and NULL if the task has stopped. */
-static struct plan *find_plan(struct task *task, const struct matmul *matmul)
+static struct plan *find_plan(struct task *task, struct shape shape)
 {
     struct plan *plan = plans;
-    while (plan < plans + plan_count && memcmp(&plan->matmul, matmul, sizeof *matmul) != 0)
+    while (plan < plans + plan_count && memcmp(&plan->shape, &shape, sizeof shape) != 0)
         plan++;
     if (plan == plans + PLAN_LIMIT)
         task_stop(task, REASON_INTERNAL_ERROR, 0, "there are too many kinds of product");
     else if (plan == plans + plan_count)
-        plans[plan_count++].matmul = *matmul;
+        plans[plan_count++].shape = shape;
     return task->stopped ? NULL : plan;
 }
 
-struct helper {
-    struct background job;
-    struct plan *plan;
-};
-
 static void help(struct task *task)
 {
-    const struct helper *helper =
-        (const struct helper *)((const char *)task - offsetof(struct helper, job.task));
     if (CU(task, CtxSetCurrent, task->gpu->context))
-        make_plan(task, helper->plan);
+        make_plan(task, (struct plan *)task);
 }
 
 /* The first plan is made on this thread, and so is any for which no thread can be had. */
-void cublaslt_prepare(struct task *task, const struct matmul *matmuls, uint32_t count)
+void cublaslt_prepare(struct task *task, const struct shape *shapes, uint32_t count)
 {
-    static struct helper helpers[CUBLASLT_AT_ONCE];
-    uint32_t wanted = 0;
+    struct plan *wanted[CUBLASLT_AT_ONCE];
+    uint32_t wanted_count = 0;
     for (uint32_t i = 0; i < count; i++) {
-        struct plan *plan = find_plan(task, &matmuls[i]);
+        struct plan *plan = find_plan(task, shapes[i]);
         if (plan == NULL || plan->is_made)
             continue;
         plan->is_made = library == NULL && !LT(task, plan, Create, &library);
         library = plan->is_made ? NULL : library;
-        if (!plan->is_made)
-            helpers[wanted++].plan = plan;
+        if (!plan->is_made && wanted_count > 0)
+            background_start(&plan->job, task, help);
+        wanted[wanted_count] = plan;
+        wanted_count += library != NULL;
     }
-    for (uint32_t i = 1; i < wanted; i++)
-        background_start(&helpers[i].job, task, help);
-    for (uint32_t i = 0; i < wanted; i++) {
-        if (helpers[i].job.running)
-            background_finish(&helpers[i].job, task);
+    for (uint32_t i = 0; i < wanted_count; i++) {
+        if (wanted[i]->job.running)
+            background_finish(&wanted[i]->job, task);
         else
-            make_plan(task, helpers[i].plan);
+            make_plan(task, wanted[i]);
     }
 }
 
-bool cublaslt_lacks(struct task *task, const struct matmul *matmul)
+bool cublaslt_lacks(struct task *task, struct shape shape)
 {
-    cublaslt_prepare(task, matmul, 1);
-    const struct plan *plan = find_plan(task, matmul);
+    cublaslt_prepare(task, &shape, 1);
+    const struct plan *plan = find_plan(task, shape);
     return plan != NULL && plan->status == CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
@@ -146,12 +139,12 @@ static const void *scale(cudaDataType type, bool one)
                                 : &floats[one];
 }
 
-void cublaslt_run(struct task *task, const struct matmul *matmul, struct matmul_data data,
+void cublaslt_run(struct task *task, struct shape shape, const struct multiply_args *data,
                   CUdeviceptr workspace)
 {
-    cublaslt_prepare(task, matmul, 1);
-    struct plan *plan = find_plan(task, matmul);
-    const cudaDataType type = types[matmul->element].result;
+    cublaslt_prepare(task, &shape, 1);
+    struct plan *plan = find_plan(task, shape);
+    const cudaDataType type = types[shape.element].result;
     if (plan == NULL)
         return;
     plan->call = plan->status == CUBLAS_STATUS_SUCCESS ? "cublasLtMatmul" : plan->call;
@@ -159,8 +152,8 @@ void cublaslt_run(struct task *task, const struct matmul *matmul, struct matmul_
     if ((plan->has_run ? task_enter : task_enter_start)(task, plan->call) &&
         plan->status == CUBLAS_STATUS_SUCCESS)
         plan->status = cublasLtMatmul(
-            library, plan->operation, scale(type, true), gpu_pointer(data.a), plan->a, gpu_pointer(data.b),
-            plan->b, scale(type, false), gpu_pointer(data.c), plan->c, gpu_pointer(data.c), plan->c,
+            library, plan->operation, scale(type, true), gpu_pointer(data->a), plan->a, gpu_pointer(data->b),
+            plan->b, scale(type, false), gpu_pointer(data->c), plan->c, gpu_pointer(data->c), plan->c,
             &plan->algorithm, gpu_pointer(workspace), cublaslt_workspace_bytes(task), task->gpu->stream);
     plan->has_run = plan->is_made = plan->status == CUBLAS_STATUS_SUCCESS;
     if (!plan->is_made)

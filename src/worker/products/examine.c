@@ -1,14 +1,11 @@
 /* Turns what the comparisons of a product have found into the record, and gets a second opinion on cuBLASLt.
  */
-#include "kernels/layers.h"
 #include "kernels/real.h"
 #include "worker/products/product.h"
 #include "worker/workloads/verify.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-enum { WORDS_PER_DIGEST_THREAD = 256 };
 
 /* What the comparisons since the last look have found. */
 struct outcome {
@@ -22,7 +19,7 @@ static void take_outcome(struct task *task, const struct product *product, struc
 {
     if (!verify_found_wrong(task, &outcome->wrong))
         outcome->wrong.wrong = 0;
-    if (product_is_real(product))
+    if (product->filling == FILLING_REAL)
         gpu_read(task, &outcome->strays, product->data.strays, sizeof outcome->strays);
 }
 
@@ -31,15 +28,12 @@ static struct outcome attempt(const struct task *task, const struct product *pro
 {
     struct outcome outcome = {0};
     struct task aside = task_aside(task, &outcome.record);
-    const uint32_t words = (uint32_t)(product_result_bytes(product->shape) / 4);
-    const struct digest_args digest = {product->data.product, product->data.strays, product->data.tally,
-                                       words};
+    const CUdeviceptr digest = product->data.strays; /* free until the comparison */
     product_multiply(&aside, product);
-    if (gpu_clear(&aside, digest.digest, sizeof outcome.digest))
-        task->gpu->tally_blocks +=
-            gpu_launch(&aside, KERNEL_DIGEST, words / WORDS_PER_DIGEST_THREAD, &digest);
-    gpu_read(&aside, &outcome.digest, digest.digest, sizeof outcome.digest);
-    product_compare(&aside, product);
+    if (gpu_clear(&aside, digest, sizeof outcome.digest))
+        verify_digest(&aside, product->data.product, product_result_bytes(product->shape), digest);
+    gpu_read(&aside, &outcome.digest, digest, sizeof outcome.digest);
+    product_compare(&aside, product, false);
     take_outcome(&aside, product, &outcome);
     return outcome;
 }
@@ -60,7 +54,8 @@ static void name(const struct product *product, char out[static CALL_BYTES])
 {
     static const char *const makers[] = {"", "the Hopper kernel's ", "the portable kernel's ", ""};
     text_format(out, CALL_BYTES, "%s%s%s", makers[product->by],
-                product_is_real(product) ? "real-valued " : "", product_element_name(product->shape.element));
+                product->filling == FILLING_REAL ? "real-valued " : "",
+                product_element_name(product->shape.element));
 }
 
 static bool report(struct task *task, const struct product *product, const struct tally *tally)
@@ -126,7 +121,7 @@ static void ask_our_kernel(struct task *task, struct product *product, const str
     struct record *record = task->record;
     const struct outcome third = attempt(task, product);
     const bool is_square = bit_of(product) != LIBRARY_LARGE;
-    product->by = is_square ? matmul_fastest(task, product->shape.element) : BY_ANY;
+    product->by = is_square ? product_fastest(task, product->shape.element) : BY_ANY;
     if (third.digest != second->digest || third.record.code != second->record.code) {
         TEXT_ADD(record->detail, ", but not in the same way");
         return;
@@ -141,41 +136,34 @@ static void ask_our_kernel(struct task *task, struct product *product, const str
     record->reason = REASON_CUBLAS_BUG;
     record->flags = RECORD_ADVISORY;
     task->stopped = false;
-    if (is_square)
-        product_distrust_library();
-}
-
-static void examine_error(struct task *task, struct product *product)
-{
-    const struct outcome second = attempt(task, product);
-    const bool repeats =
-        second.record.reason == REASON_CUBLAS_ERROR && second.record.code == task->record->code;
-    TEXT_ADD(task->record->detail, repeats ? "; it repeats" : "; it does not repeat");
-    if (repeats)
-        ask_our_kernel(task, product, &second);
+    task->gpu->distrusts_library |= is_square;
 }
 
 void examine_product(struct task *task, struct product *product)
 {
+    struct record *record = task->record;
     struct outcome first = {0};
     take_outcome(task, product, &first);
+    const bool by_library = product->by == BY_CUBLASLT;
+    const bool erred = by_library && record->reason == REASON_CUBLAS_ERROR;
     const bool wrong = first.wrong.wrong > 0;
-    if (!wrong && task_is_sound(task) && product->by == BY_CUBLASLT)
-        task->record->library_right |= bit_of(product);
-    if (task->record->reason == REASON_CUBLAS_ERROR && product->by == BY_CUBLASLT)
-        examine_error(task, product);
-    if (wrong ? !report(task, product, &first.wrong) : first.strays.tally.wrong == 0)
+    if (by_library && !wrong && task_is_sound(task))
+        record->library_right |= bit_of(product);
+    if (!erred && (wrong ? !report(task, product, &first.wrong) : first.strays.tally.wrong == 0))
         return;
     const struct outcome second = attempt(task, product);
+    const bool repeats = erred ? second.record.reason == record->reason && second.record.code == record->code
+                               : second.wrong.wrong > 0;
     if (record_failed(&second.record) && task_enter(task, second.record.call))
         task_stop(task, (enum reason)second.record.reason, second.record.code, "%s", second.record.detail);
-    else if (!wrong)
-        examine_strays(task, product, &first, &second);
+    else if (erred || wrong)
+        TEXT_ADD(record->detail, repeats ? "; it repeats" : "; it does not repeat");
     else
-        TEXT_ADD(task->record->detail, second.wrong.wrong > 0 ? "; it repeats" : "; it does not repeat");
+        examine_strays(task, product, &first, &second);
     /* The first count may be of several products, and is cut off at the limit. */
-    if (wrong && second.wrong.wrong > 0 && product->by == BY_CUBLASLT &&
-        (first.wrong.wrong >= TALLY_LIMIT || first.wrong.wrong % second.wrong.wrong == 0))
+    if (by_library && repeats &&
+        (erred ||
+         (wrong && (first.wrong.wrong >= TALLY_LIMIT || first.wrong.wrong % second.wrong.wrong == 0))))
         ask_our_kernel(task, product, &second);
 }
 

@@ -26,8 +26,6 @@ static const struct element_info {
     [ELEMENT_FP64] = {"fp64", 0, 15, 15, 53, 1},
 };
 
-static bool is_library_distrusted;
-
 const char *product_element_name(enum element element)
 {
     return elements[element].name;
@@ -59,15 +57,9 @@ struct shape product_square(const struct task *task, enum element element, uint3
     return (struct shape){side, side, side, element};
 }
 
-/* With A transposed, which fp8 and int8 demand. */
-struct matmul product_matmul(struct shape shape)
+enum multiplier product_fastest(const struct task *task, enum element element)
 {
-    return (struct matmul){shape.element,
-                           1,
-                           false,
-                           {shape.depth, shape.rows, shape.depth, 0, true},
-                           {shape.depth, shape.columns, shape.depth, 0, false},
-                           {shape.rows, shape.columns, shape.rows, 0, false}};
+    return task->step->gpu.architecture == HOPPER && element < ELEMENT_FP32 ? BY_HOPPER : BY_PORTABLE;
 }
 
 static uint64_t operand_bytes(struct shape shape, uint32_t vectors)
@@ -112,49 +104,38 @@ static uint32_t launch_by_vectors(struct task *task, enum kernel kernel, uint32_
     return blocks;
 }
 
-void product_distrust_library(void)
-{
-    is_library_distrusted = true;
-}
-
 void product_fill(struct task *task, struct product *product, struct shape shape, enum filling filling)
 {
     const struct element_info *type = &elements[shape.element];
     const struct {
-        uint32_t a_bits, b_bits;
-        enum operand_kind a_kind, b_kind;
+        uint32_t bits[2];
+        enum operand_kind kinds[2];
     } fillings[FILLING_COUNT] = {
-        [FILLING_WIDE_A] = {type->wide, type->beside_wide, OPERAND_DENSE, OPERAND_SPARSE},
-        [FILLING_WIDE_B] = {type->beside_wide, type->wide, OPERAND_SPARSE, OPERAND_DENSE},
-        [FILLING_DENSE] = {type->dense_a, type->dense_b, OPERAND_DENSE, OPERAND_DENSE},
-        [FILLING_REAL] = {0, 0, OPERAND_REAL_ROWS, OPERAND_REAL_COLUMNS},
+        [FILLING_WIDE_A] = {{type->wide, type->beside_wide}, {OPERAND_DENSE, OPERAND_SPARSE}},
+        [FILLING_WIDE_B] = {{type->beside_wide, type->wide}, {OPERAND_SPARSE, OPERAND_DENSE}},
+        [FILLING_DENSE] = {{type->dense_a, type->dense_b}, {OPERAND_DENSE, OPERAND_DENSE}},
+        [FILLING_REAL] = {{0, 0}, {OPERAND_REAL_ROWS, OPERAND_REAL_COLUMNS}},
     };
+    static const uint32_t periods[2][2] = {{PERIOD_A, PERIOD_B}, {SHORT_PERIOD_A, SHORT_PERIOD_B}};
     const bool real = filling == FILLING_REAL;
-    const bool small = real && shape.columns < REAL_VOTERS * PERIOD_B;
-    const uint64_t use = 2 * ((uint64_t)shape.element * FILLING_COUNT + filling) + 256;
     struct product_args *data = &product->data;
     product->shape = shape;
     product->filling = filling;
     product->by =
-        build_info.slim || is_library_distrusted ? matmul_fastest(task, shape.element) : BY_CUBLASLT;
-    data->a = (struct operand){data->a.address,
-                               task_seed(task, use),
-                               (UINT64_C(1) << fillings[filling].a_bits) - 1,
-                               shape.rows,
-                               shape.depth,
-                               small ? SHORT_PERIOD_A : PERIOD_A,
-                               shape.element,
-                               fillings[filling].a_kind};
-    data->b = (struct operand){data->b.address,
-                               task_seed(task, use + 1),
-                               (UINT64_C(1) << fillings[filling].b_bits) - 1,
-                               shape.columns,
-                               shape.depth,
-                               small ? SHORT_PERIOD_B : PERIOD_B,
-                               shape.element,
-                               fillings[filling].b_kind};
-    launch_by_vectors(task, real ? KERNEL_REAL_FILL : KERNEL_OPERAND_FILL, shape.rows, &data->a);
-    launch_by_vectors(task, real ? KERNEL_REAL_FILL : KERNEL_OPERAND_FILL, shape.columns, &data->b);
+        build_info.slim || task->gpu->distrusts_library ? product_fastest(task, shape.element) : BY_CUBLASLT;
+    for (uint32_t side = 0; side < 2; side++) {
+        struct operand *operand = side == 0 ? &data->a : &data->b;
+        *operand = (struct operand){
+            operand->address,
+            task_seed(task, 2 * ((uint64_t)shape.element * FILLING_COUNT + filling) + 256 + side),
+            (UINT64_C(1) << fillings[filling].bits[side]) - 1,
+            side == 0 ? shape.rows : shape.columns,
+            shape.depth,
+            periods[real && shape.columns < REAL_VOTERS * PERIOD_B][side],
+            shape.element,
+            fillings[filling].kinds[side]};
+        launch_by_vectors(task, real ? KERNEL_REAL_FILL : KERNEL_OPERAND_FILL, operand->vectors, operand);
+    }
     const uint64_t sums = (uint64_t)data->a.period * data->b.period;
     gpu_clear(task, data->answers, sums * (real ? sizeof(struct real_answer) : sizeof(int64_t)));
     gpu_launch(task, real ? KERNEL_REAL_ANSWERS : KERNEL_PRODUCT_ANSWERS, sums * answer_parts(shape.depth),
@@ -162,34 +143,46 @@ void product_fill(struct task *task, struct product *product, struct shape shape
     gpu_poison(task, data->product, product_result_bytes(shape));
 }
 
+/* A is transposed, which fp8 and int8 demand. A fast kernel's block fills a multiprocessor, so each gets one,
+ * which works through its share of the tiles. */
 void product_multiply(struct task *task, const struct product *product)
 {
     const struct product_args *data = &product->data;
     struct shape slice = product->shape;
     slice.columns /= product->slices;
-    const struct matmul matmul = product_matmul(slice);
-    for (uint32_t i = 0; i < product->slices; i++) {
-        const struct matmul_data own = {data->a.address,
-                                        data->b.address + i * operand_bytes(slice, slice.columns),
-                                        data->product + i * product_result_bytes(slice)};
-        if (product->by == BY_CUBLASLT)
-            cublaslt_run(task, &matmul, own, product->workspace);
-        else
-            matmul_run(task, product->by, &matmul, own);
+    struct multiply_args args = {.matmul = {slice.element,
+                                            1,
+                                            false,
+                                            {slice.depth, slice.rows, slice.depth, 0, true},
+                                            {slice.depth, slice.columns, slice.depth, 0, false},
+                                            {slice.rows, slice.columns, slice.rows, 0, false}},
+                                 data->a.address,
+                                 data->b.address,
+                                 data->product,
+                                 data->tally};
+    if (product->by == BY_HOPPER) {
+        gpu_map_tensor(task, &args.a_map, args.a, operand_bytes(slice, 1), slice.rows);
+        gpu_map_tensor(task, &args.b_map, args.b, operand_bytes(slice, 1), slice.columns);
+    }
+    if (product->by != BY_CUBLASLT)
+        gpu_launch_blocks(task, KERNEL_MULTIPLY_HOPPER + product->by - BY_HOPPER,
+                          product->by == BY_ANY ? any_blocks(&args.matmul) : task->step->gpu.multiprocessors,
+                          &args);
+    for (uint32_t i = 0; i < product->slices && product->by == BY_CUBLASLT; i++) {
+        cublaslt_run(task, slice, &args, product->workspace);
+        args.b += operand_bytes(slice, slice.columns);
+        args.c += product_result_bytes(slice);
     }
 }
 
-void product_drill(struct task *task, const struct product *product)
-{
-    gpu_drill_flip(task, product->data.product, product_result_bytes(product->shape));
-}
-
-void product_compare(struct task *task, const struct product *product)
+void product_compare(struct task *task, const struct product *product, bool drilled)
 {
     const struct shape shape = product->shape;
     if (task->stopped)
         return;
-    if (product_is_real(product)) {
+    if (drilled)
+        gpu_drill_flip(task, product->data.product, product_result_bytes(shape));
+    if (product->filling == FILLING_REAL) {
         gpu_clear(task, product->data.strays, sizeof(struct real_strays));
         task->gpu->tally_blocks += launch_by_vectors(task, KERNEL_REAL_VERIFY, shape.columns, &product->data);
     } else {
@@ -203,7 +196,5 @@ void product_compare(struct task *task, const struct product *product)
 void product_run(struct task *task, const struct product *product, bool drilled)
 {
     product_multiply(task, product);
-    if (drilled)
-        product_drill(task, product);
-    product_compare(task, product);
+    product_compare(task, product, drilled);
 }

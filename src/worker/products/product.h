@@ -4,7 +4,8 @@
  * they are real, and the elements are held to their twins and to an error bound. */
 #pragma once
 
-#include "worker/products/matmul.h"
+#include "kernels/multiply.h"
+#include "worker/vendor/gpu.h"
 
 enum { PRODUCT_DEPTH_LIMIT = 8192 };
 
@@ -23,12 +24,16 @@ enum filling {
     FILLING_COUNT
 };
 
+/* Who works a product out. kernels/multiply.h says which shapes each of our kernels takes. Those are in the
+ * order of KERNELS. */
+enum multiplier { BY_CUBLASLT, BY_HOPPER, BY_PORTABLE, BY_ANY };
+
 struct product {
     struct product_args data;
     struct shape shape;
     enum filling filling;
     enum multiplier by;
-    uint32_t slices; /* of its columns, which are multiplied one after another */
+    uint32_t slices; /* of its columns, which cuBLASLt multiplies one after another */
     CUdeviceptr workspace;
 };
 
@@ -42,7 +47,9 @@ enum element product_best_element(const struct task *task);
 /* A square product with this side, or on a small GPU a shorter one. */
 struct shape product_square(const struct task *task, enum element element, uint32_t side);
 
-struct matmul product_matmul(struct shape shape);
+/* The fastest of our kernels for a square product of this type on this GPU. */
+enum multiplier product_fastest(const struct task *task, enum element element);
+
 uint64_t product_result_bytes(struct shape shape);
 
 /* The GPU memory that product_open takes for this shape. */
@@ -52,23 +59,16 @@ uint64_t product_bytes(const struct task *task, struct shape shape);
 struct product product_open(struct task *task, const struct shape *shapes, uint32_t count);
 
 /* Makes the operands and the answers, and chooses who multiplies: cuBLASLt, or our fastest kernel in a slim
- * file and after product_distrust_library. */
+ * file and once the library has failed. */
 void product_fill(struct task *task, struct product *product, struct shape shape, enum filling filling);
-void product_distrust_library(void);
-
-static inline bool product_is_real(const struct product *product)
-{
-    return product->data.a.kind == OPERAND_REAL_ROWS;
-}
 
 void product_multiply(struct task *task, const struct product *product);
 
-void product_drill(struct task *task, const struct product *product);
+/* Adds every element to the tally, then poisons the product for the next round. Does not wait. If `drilled`,
+ * the `wrong` drill strikes first. */
+void product_compare(struct task *task, const struct product *product, bool drilled);
 
-/* Adds every element to the tally, then poisons the product for the next round. Does not wait. */
-void product_compare(struct task *task, const struct product *product);
-
-/* Multiplies, and compares. Between the two, the `wrong` drill strikes if `drilled`. */
+/* Multiplies and compares. */
 void product_run(struct task *task, const struct product *product, bool drilled);
 
 /* Records wrong_result if the tally shows wrong elements. The detail says whether another product has them
@@ -83,3 +83,25 @@ void examine_product(struct task *task, struct product *product);
  * that in slices. For alignment, a slice's columns must be a multiple of 128. */
 enum { LARGE_SLICES = 25 };
 void examine_large(struct task *task, struct product *product);
+
+/* A slim file is linked without these three, and never calls them. */
+#define NOT_IN_SLIM __attribute__((weak))
+
+/* Chooses cuBLASLt's algorithms for up to CUBLASLT_AT_ONCE products side by side, which the first use of each
+ * would else do. For a new type that loads code, for 10 to 70 ms of CPU time. An error waits for
+ * cublaslt_run. */
+enum { CUBLASLT_AT_ONCE = ELEMENT_COUNT + 1 };
+NOT_IN_SLIM void cublaslt_prepare(struct task *task, const struct shape *shapes, uint32_t count);
+
+/* Whether cuBLASLt says that it has no algorithm for the product on this GPU. */
+NOT_IN_SLIM bool cublaslt_lacks(struct task *task, struct shape shape);
+
+/* After an error, the next call starts from the beginning. */
+NOT_IN_SLIM void cublaslt_run(struct task *task, struct shape shape, const struct multiply_args *data,
+                              CUdeviceptr workspace);
+
+/* cuBLASLt's default is none, which rules out its fastest kernels. */
+static inline uint64_t cublaslt_workspace_bytes(const struct task *task)
+{
+    return task_size(task, 32 << 20, 64);
+}

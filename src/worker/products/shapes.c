@@ -51,7 +51,7 @@ static void list_rounds(const struct task *task, struct shapes *shapes)
         const enum element element = square->element;
         if (product_has_filling(element, FILLING_REAL))
             shapes->rounds[shapes->round_count++] = usual_round(*square, FILLING_REAL);
-        for (enum multiplier by = matmul_fastest(task, element) + build_info.slim;
+        for (enum multiplier by = product_fastest(task, element) + build_info.slim;
              by <= BY_PORTABLE && element < ELEMENT_FP32; by++) {
             for (enum filling filling = FILLING_DENSE; product_has_filling(element, filling); filling++)
                 shapes->rounds[shapes->round_count++] = (struct round){brief(*square), filling, true, by};
@@ -62,22 +62,20 @@ static void list_rounds(const struct task *task, struct shapes *shapes)
 struct shapes shapes_plan(struct task *task)
 {
     struct shapes shapes = {0};
-    struct shape wanted[ELEMENT_COUNT];
-    struct matmul matmuls[CUBLASLT_AT_ONCE];
+    struct shape wanted[CUBLASLT_AT_ONCE];
     uint32_t count = 0;
     for (enum element element = 0; element < ELEMENT_COUNT; element++) {
-        wanted[count] = square_for(task, element);
-        matmuls[count] = product_matmul(wanted[count]);
-        count += product_has_element(task, element);
+        if (product_has_element(task, element))
+            wanted[count++] = square_for(task, element);
     }
     const bool large = task_chose(task, CHECK_GEMM_LARGE) && shapes_allow_large(task) &&
                        product_bytes(task, shapes_large) < task->step->gpu.memory_bytes;
-    matmuls[count] = product_matmul(shapes_large);
+    wanted[count] = shapes_large;
     if (!build_info.slim)
-        cublaslt_prepare(task, matmuls, count + large);
+        cublaslt_prepare(task, wanted, count + large);
     /* The type that the GPU trains in must work. cuBLASLt may lack another for some architecture. */
     for (uint32_t i = 0; i < count; i++) {
-        if (build_info.slim || !cublaslt_lacks(task, &matmuls[i]) ||
+        if (build_info.slim || !cublaslt_lacks(task, wanted[i]) ||
             wanted[i].element == product_best_element(task))
             shapes.squares[shapes.count++] = wanted[i];
         else

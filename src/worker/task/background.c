@@ -37,7 +37,7 @@ static void *run(void *argument)
 
 bool background_start(struct background *job, const struct task *task, void (*work)(struct task *task))
 {
-    *job = (struct background){work, .task = task_aside(task, &job->record), .step = *task->step};
+    *job = (struct background){task_aside(task, &job->record), work, .step = *task->step};
     job->task.step = &job->step;
     job->task.progress = task->progress != NULL ? &job->progress : shown;
     job->running = pthread_create(&job->thread, NULL, run, job) == 0;

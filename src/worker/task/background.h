@@ -6,9 +6,9 @@
 #include <pthread.h>
 
 struct background {
+    struct task task; /* first, so that the work can find its job */
     void (*work)(struct task *task);
     pthread_t thread;
-    struct task task;
     struct step step;
     struct record record;
     struct progress progress;

@@ -1,6 +1,7 @@
 #include "worker/workloads/probe.h"
 
 #include "common/util.h"
+#include "worker/vendor/sensors.h"
 #include "worker/workloads/sm_answers.h"
 #include "worker/workloads/verify.h"
 
@@ -9,7 +10,7 @@
 _Static_assert((int)SM_THREADS == BLOCK_THREADS, "the answers are a whole block's");
 
 /* Hopper runs the blocks of sm_matrices in pairs, so their number must be even. */
-enum { WAVES = 2, COVERING_TRIES = 8 };
+enum { WAVES = 2, COVERING_TRIES = 8, MULTIPROCESSOR_LIMIT = 1024 };
 
 /* Twice the L1 that a block leaves when it takes all the shared memory. */
 enum { SCRATCH_BYTES = 64 * 1024 };
@@ -45,13 +46,6 @@ static const struct {
     [SM_TENSOR] = {"tensor cores", 70},
 };
 
-static enum kernel kernel_of(uint32_t unit)
-{
-    return unit == SM_REGISTERS                      ? KERNEL_SM_REGISTERS
-           : unit == SM_COPIES || unit == SM_FORMATS ? KERNEL_SM_MATRICES
-                                                     : KERNEL_SM_UNIT;
-}
-
 /* The 32 K registers that these two allow a block are half of what that unit takes. */
 bool probe_has_unit(const struct task *task, enum sm_part unit)
 {
@@ -78,21 +72,6 @@ struct probe probe_open(struct task *task)
     return probe;
 }
 
-void probe_choose(struct task *task, struct probe *probe, enum sm_part unit)
-{
-    *probe = (struct probe){probe->args, .blocks = probe->blocks};
-    probe->args.unit = unit;
-    probe->args.seed = task_seed(task, unit);
-    probe->answer = unit != SM_SPECIAL ? sm_answer(&probe->args) : 0;
-}
-
-void probe_run(struct task *task, const struct probe *probe)
-{
-    gpu_clear(task, probe->args.digests, probe->blocks * sizeof(uint64_t));
-    gpu_poison(task, probe->args.multiprocessors, probe->blocks * sizeof(uint32_t));
-    gpu_launch_blocks(task, kernel_of(probe->args.unit), probe->blocks, &probe->args);
-}
-
 static void hold_special_to_bounds(struct task *task, const struct probe *probe, uint32_t multiprocessor)
 {
     float values[SM_SPECIAL_VALUES];
@@ -107,18 +86,19 @@ static void hold_special_to_bounds(struct task *task, const struct probe *probe,
     }
 }
 
-void probe_judge(struct task *task, struct probe *probe)
+/* Notes in `seen` the multiprocessors that have done the work right, and returns how many of them are new. */
+static uint32_t judge(struct task *task, const struct probe *probe, uint64_t expected, bool *seen)
 {
     uint64_t digests[WAVES * MULTIPROCESSOR_LIMIT];
     uint32_t ids[WAVES * MULTIPROCESSOR_LIMIT];
-    uint64_t expected = probe->answer;
+    uint32_t new_count = 0;
     uint32_t wrong = 0;
     uint32_t first = 0;
     if (probe->args.unit == SM_COPIES)
         verify_found_wrong(task, &(struct tally){0}); /* fails if a wait gave up */
     if (!gpu_read(task, digests, probe->args.digests, probe->blocks * sizeof *digests) ||
         !gpu_read(task, ids, probe->args.multiprocessors, probe->blocks * sizeof *ids))
-        return;
+        return 0;
     /* These must agree with each other bit for bit, and the first block's with the true values. */
     if (probe->args.unit == SM_SPECIAL)
         expected = verify_majority(digests, probe->blocks);
@@ -126,9 +106,9 @@ void probe_judge(struct task *task, struct probe *probe)
         if (digests[block] != expected || ids[block] >= MULTIPROCESSOR_LIMIT) {
             wrong++;
             first = block;
-        } else if (!probe->seen[ids[block]]) {
-            probe->seen[ids[block]] = true;
-            probe->seen_count++;
+        } else {
+            new_count += !seen[ids[block]];
+            seen[ids[block]] = true;
         }
     }
     if (wrong > 0 && ids[first] >= MULTIPROCESSOR_LIMIT)
@@ -142,42 +122,34 @@ void probe_judge(struct task *task, struct probe *probe)
                     expected, digests[first]);
     else if (probe->args.unit == SM_SPECIAL)
         hold_special_to_bounds(task, probe, ids[0]);
+    return new_count;
 }
 
-uint32_t probe_unit(struct task *task, struct probe *probe, enum sm_part unit, bool drilled)
+uint32_t probe_unit(struct task *task, struct probe *probe, enum sm_part unit, bool drilled,
+                    double *best_seconds)
 {
-    probe_choose(task, probe, unit);
+    const enum kernel kernel = unit == SM_REGISTERS                      ? KERNEL_SM_REGISTERS
+                               : unit == SM_COPIES || unit == SM_FORMATS ? KERNEL_SM_MATRICES
+                                                                         : KERNEL_SM_UNIT;
+    bool seen[MULTIPROCESSOR_LIMIT] = {false};
+    uint32_t covered = 0;
+    probe->args.unit = unit;
+    probe->args.seed = task_seed(task, unit);
+    const uint64_t answer = unit != SM_SPECIAL ? sm_answer(&probe->args) : 0;
     /* Where a block runs is the GPU's choice. */
     for (uint32_t tries = 0;
-         tries < COVERING_TRIES && probe->seen_count < task->step->gpu.multiprocessors && task_is_sound(task);
+         tries < COVERING_TRIES && covered < task->step->gpu.multiprocessors && task_is_sound(task);
          tries++) {
-        probe_run(task, probe);
+        gpu_clear(task, probe->args.digests, probe->blocks * sizeof(uint64_t));
+        gpu_poison(task, probe->args.multiprocessors, probe->blocks * sizeof(uint32_t));
+        if (best_seconds != NULL)
+            gpu_timer_start(task);
+        gpu_launch_blocks(task, kernel, probe->blocks, &probe->args);
+        if (best_seconds != NULL)
+            gpu_timer_stop_after(task, sensors_sample_clocks, best_seconds);
         if (drilled)
             gpu_drill_flip(task, probe->args.digests, probe->blocks * sizeof(uint64_t));
-        probe_judge(task, probe);
-    }
-    return probe->seen_count;
-}
-
-uint32_t probe_every_unit(struct task *task, struct probe *probe)
-{
-    enum sm_part present[SM_UNIT_COUNT];
-    uint32_t count = 0;
-    uint32_t covered = task->step->gpu.multiprocessors;
-    for (enum sm_part unit = 0; unit < SM_UNIT_COUNT; unit++) {
-        if (probe_has_unit(task, unit))
-            present[count++] = unit;
-    }
-    for (uint32_t i = 0; i < count && task_is_sound(task); i++) {
-        const uint32_t seen = probe_unit(task, probe, present[i], task_drills(task, i, count));
-        covered = MIN(covered, seen);
+        covered += judge(task, probe, answer, seen);
     }
     return covered;
-}
-
-double probe_operations(const struct probe *probe)
-{
-    const double of_a_tile = 2.0 * SM_TILE * SM_TILE * SM_TILE;
-    return of_a_tile * SM_A_TILES * SM_B_TILES * SM_TENSOR_REPEATS * SM_TENSOR_ROUNDS * probe->blocks *
-           SM_THREADS / SM_WARP;
 }

@@ -88,24 +88,11 @@ double sm_special_answer(uint64_t seed, uint32_t place)
 {
     const uint32_t input = place / SM_SPECIAL_FUNCTIONS;
     const double x = sm_special_input(seed, input / SM_SPECIAL_ROUNDS, input % SM_SPECIAL_ROUNDS);
-    switch (place % SM_SPECIAL_FUNCTIONS) {
-    case 0:
-        return 1 / x;
-    case 1:
-        return 1 / sqrt(x);
-    case 2:
-        return exp2(x);
-    case 3:
-        return log2(x);
-    case 4:
-        return sin(x);
-    case 5:
-        return cos(x);
-    case 6:
-        return sqrt(x);
-    default:
-        return tanh(x) / SM_TANH_DIVISOR;
-    }
+    /* The first two are the reciprocals of x and of its root. */
+    double (*const functions[SM_SPECIAL_FUNCTIONS])(double) = {fabs, sqrt, exp2, log2, sin, cos, sqrt, tanh};
+    const uint32_t which = place % SM_SPECIAL_FUNCTIONS;
+    return which < 2 ? 1 / functions[which](x)
+                     : functions[which](x) / (functions[which] == tanh ? SM_TANH_DIVISOR : 1);
 }
 
 static uint64_t of_registers(uint64_t seed)

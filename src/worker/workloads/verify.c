@@ -1,11 +1,12 @@
 #include "worker/workloads/verify.h"
 
 #include "common/util.h"
+#include "kernels/layers.h"
 
 #include <inttypes.h>
 
 /* Four 16-byte accesses to a thread reach the memory's full speed. */
-enum { BYTES_PER_THREAD = 64 };
+enum { BYTES_PER_THREAD = 64, BYTES_PER_DIGEST_THREAD = 256 };
 
 enum {
     SPARE_DIVISOR = 400,        /* a quarter of a percent stays free, for the driver's own needs */
@@ -34,6 +35,12 @@ void verify_fill(struct task *task, struct span span, struct pattern pattern)
 void verify_compare(struct task *task, struct span span, struct pattern pattern)
 {
     task->gpu->tally_blocks += launch(task, KERNEL_PATTERN_VERIFY, span, pattern);
+}
+
+void verify_digest(struct task *task, CUdeviceptr address, uint64_t bytes, CUdeviceptr digest)
+{
+    const struct digest_args args = {address, digest, task->gpu->tally, (uint32_t)(bytes / 4)};
+    task->gpu->tally_blocks += gpu_launch(task, KERNEL_DIGEST, bytes / BYTES_PER_DIGEST_THREAD, &args);
 }
 
 bool verify_found_wrong(struct task *task, struct tally *tally)

@@ -16,6 +16,9 @@ void verify_fill(struct task *task, struct span span, struct pattern pattern);
 /* Adds to the tally, without waiting. */
 void verify_compare(struct task *task, struct span span, struct pattern pattern);
 
+/* Adds to the 8 bytes at `digest` a value that changes with any one bit of these bytes. */
+void verify_digest(struct task *task, CUdeviceptr address, uint64_t bytes, CUdeviceptr digest);
+
 /* Reads and clears the tally. True if it shows wrong values; a verifier that did not run, and a wait that
  * gave up, fail here. */
 bool verify_found_wrong(struct task *task, struct tally *tally);
