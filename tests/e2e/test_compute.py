@@ -299,7 +299,7 @@ def test_a_miscomputing_gpu_is_not_taken_for_a_bad_link(sim):
 
 def test_megatron_names_a_slow_pair(sim):
     result = sim("--only", "megatron_gpt", gpus=6, faults="speed:pair=1@4")
-    result.expect("warn", "megatron_gpt_slow", "gpu 4 with gpu 1")
+    result.expect("warn", "megatron_gpt_slow", "between gpu 4 and gpu 1")
 
 
 @pytest.mark.parametrize("counts", [(1, 1), (2, 1), (2, 2), (1, 1, 1)], ids=str)
