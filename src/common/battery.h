@@ -77,6 +77,8 @@ enum metric_kind {
 #define METRICS(X) \
     X(PCIE_H2D, "pcie_h2d_gbps", PCIE, HOST_SPEED, "to GPU", "GB/s") \
     X(PCIE_D2H, "pcie_d2h_gbps", PCIE, HOST_SPEED, "from GPU", "GB/s") \
+    X(PCIE_DUPLEX, "pcie_duplex_gbps", PCIE, HOST_SPEED, "both ways", "GB/s") \
+    X(LOOPBACK_RATE, "rdma_loopback_gbps", RDMA, FIGURE, "slowest loopback", "GB/s") \
     X(LAUNCH_RATE, "launch_per_s", LAUNCH, HOST_SPEED, "round trips", "per s") \
     X(SM_TESTED, "sm_tested", SM, FIGURE, "tested", "multiprocessors") \
     X(SM_TENSOR, "sm_tensor_tflops", SM, SPEED, "tensor cores", "TFLOP/s") \
@@ -111,6 +113,7 @@ enum metric_kind {
     X(MEGATRON_GPT_STEP, "megatron_gpt_step_us", MEGATRON_GPT, TIME, "step", "us") \
     X(BURN_RATE, "burn_tflops", BURN, SPEED, "speed", "TFLOP/s") \
     X(BURN_TEMPERATURE, "burn_temperature_c", BURN, COST, "temperature", "C") \
+    X(BURN_MEMORY_TEMPERATURE, "burn_memory_temperature_c", BURN, COST, "memory", "C") \
     X(BURN_MARGIN, "burn_thermal_margin_c", BURN, FIGURE, "least margin", "C") \
     X(BURN_POWER, "burn_power_w", BURN, FIGURE, "power", "W") \
     X(BURN_POWER_SHARE, "burn_power_pct", BURN, FIGURE, "at", "% of the limit") \

@@ -50,6 +50,7 @@
     X(NO_NVLINK) \
     X(IN_NODE)   /* the group is several ranks of one node */ \
     X(NETWORKED) /* the group uses the network */ \
+    X(RAILS)     /* the node has RDMA ports in use that are surely meant for the GPUs */ \
     X(SOCKETS_CHOSEN)
 
 #define X(id) FACT_BIT_##id,

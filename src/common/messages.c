@@ -37,8 +37,10 @@ bool hello_accept(struct hello *hello)
 bool rank_summary_accept(struct rank_summary *summary)
 {
     gpu_info_accept(&summary->gpu);
-    return summary->rank_count <= RANK_LIMIT && summary->rank < summary->rank_count &&
-           summary->gpu.index <= INT32_MAX && results_accept(&summary->results);
+    TERMINATE(summary->rail.port);
+    return isfinite(summary->rail.gbps + summary->rail.within_gbps) && summary->rank_count <= RANK_LIMIT &&
+           summary->rank < summary->rank_count && summary->gpu.index <= INT32_MAX &&
+           results_accept(&summary->results);
 }
 
 bool finding_accept(struct finding *finding)
@@ -61,7 +63,8 @@ bool order_accept(const struct order *order)
         return false;
     return order->kind != ORDER_START ||
            (assignment->check < CHECK_COUNT && check_is(assignment->check, TRAIT_GROUP) &&
-            (assignment->flags & ~(uint32_t)(STEP_EXPLAIN | STEP_SAME_WORKER)) == STEP_ACROSS &&
+            (assignment->flags &
+             ~(uint32_t)(STEP_EXPLAIN | STEP_SAME_WORKER | STEP_CLOSE | STEP_IMPATIENT)) == STEP_ACROSS &&
             assignment->samples <= SAMPLE_LIMIT && assignment->effort < EFFORT_COUNT &&
             assignment->serial != 0 && assignment->size >= 2 && assignment->size <= NODE_LIMIT * RANK_LIMIT &&
             assignment->position < assignment->size && assignment->rail < RANK_LIMIT &&

@@ -47,11 +47,20 @@ struct results {
     float metrics[METRIC_LIMIT]; /* negative where there is none */
 };
 
+/* What a node's rails offer to one of its ranks. What is unknown is 0 or "". */
+struct rail_rating {
+    float gbps;         /* the rank's share of the rails */
+    float within_gbps;  /* the all-reduce within the node */
+    uint32_t port_mbps; /* of the slowest rail */
+    char port[28];      /* the adapter beside the rank's GPU */
+};
+
 struct rank_summary {
     uint32_t rank;
     uint32_t rank_count;
     struct gpu_info gpu;
     uint64_t own_products; /* 1 if our kernels took over from cuBLASLt */
+    struct rail_rating rail;
     struct results results;
     struct conditions conditions; /* the worst under which any of its figures was taken */
 };
@@ -116,6 +125,7 @@ struct assignment {
     uint32_t effort;
     uint32_t limit_ms;
     struct stall_limits stall_limits;
+    struct setting_range without;
     uint32_t serial; /* these six as in struct group */
     uint32_t size;
     uint32_t position;

@@ -132,6 +132,8 @@ void gpu_info_accept(struct gpu_info *gpu)
     TERMINATE(gpu->vbios);
     TERMINATE(gpu->part_number);
     TERMINATE(gpu->slot);
+    TERMINATE(gpu->path.weak_hop);
+    TERMINATE(gpu->path.root);
 }
 
 bool item_accept(struct item *item)

@@ -4,6 +4,7 @@
 
 #include "common/battery.h"
 #include "common/facts.h"
+#include "common/nccl_settings.h"
 #include "common/text.h"
 
 #include <stdbool.h>
@@ -22,6 +23,7 @@ enum {
     TEXT_BYTES = 1024,
     RDMA_NAME_BYTES = 64,
     RDMA_INTERFACE_BYTES = 16,
+    PAIR_LIMIT = 16, /* the most ranks of a node for which the speed of each pair is kept */
 };
 
 /* A signature names this call, which can hang on a home folder. */
@@ -46,6 +48,16 @@ enum gpu_flag {
     GPU_FABRIC_FAILED = 1 << 10,
     GPU_PARTITIONED = 1 << 11, /* by MPS, a time-slicing preload or WSL: others have their share of it */
     GPU_COHERENT = 1 << 12,    /* its memory is also the host's, as on GH200 */
+    GPU_SWITCHED = 1 << 13,    /* its NVLinks lead to NVSwitches */
+    GPU_NVLINKS_OFF = 1 << 14, /* it has NVLinks, and none is active */
+};
+
+/* The PCIe links between a device and its root port. What is unknown is 0 or "". */
+struct pcie_path {
+    float gbps;                                   /* of the slowest link, one way */
+    uint8_t width, most_width, speed, most_speed; /* of the weak hop; a speed is in GT/s */
+    char weak_hop[16]; /* the device below the link that is furthest behind what both its ends allow */
+    char root[16];     /* devices under one root port share a switch */
 };
 
 struct gpu_info {
@@ -56,6 +68,11 @@ struct gpu_info {
     char vbios[24];
     char part_number[32];
     char slot[16];
+    struct pcie_path path;
+    uint64_t clique;       /* the same for GPUs of several nodes that share NVLink; or 0 */
+    uint64_t nvlink_peers; /* a bit for the index of each GPU that NVLink reaches */
+    uint32_t nvlinks;      /* active ones, if the host has another GPU */
+    uint32_t unused;
     uint64_t memory_bytes;
     uint64_t held_bytes; /* by others, before we opened a context; see GPU_HELD_KNOWN */
     uint32_t holder_pid; /* who holds the most, or 0 */
@@ -123,6 +140,10 @@ enum step_flag {
     STEP_PART_OF_NODE = 1 << 9, /* the group leaves out some of the GPUs that CUDA shows */
     STEP_LONE = 1 << 10,        /* the node has this one rank, so its communicator can start early */
     STEP_WITH_MEMORY = 1 << 11, /* a burn also passes over the free memory */
+    STEP_CLOSE = 1 << 12,       /* close the communicator afterwards, as all of its ranks do */
+    STEP_IMPATIENT = 1 << 13,   /* give up soon on lost RDMA packets, which would look like a hang */
+    STEP_LOAD = 1 << 14,        /* `pcie` on all GPUs at once, or `rdma` timed on the offer's first port */
+    STEP_NEAR = 1 << 15,        /* that port shares a PCIe switch with the GPU */
 };
 
 /* Steps with the same serial share a communicator, and another serial usually means fresh workers. Rank 0
@@ -170,9 +191,11 @@ struct step {
     uint32_t drill;
     uint32_t drill_percent;
     uint64_t chosen; /* the run's checks, a bit each, so that a step can prepare for a later one */
+    struct setting_range without;
     struct group group;
     struct gpu_info gpu;
     struct rdma_offer rdma;
+    char partner[48];         /* the UUID of a second sound GPU, for `libraries`; or "" */
     char address[NAME_BYTES]; /* this node's end of its link to the others, or "" */
     char libs[TEXT_BYTES];    /* the value of --libs */
     char command[TEXT_BYTES]; /* the first words after `--`, each followed by a newline */
@@ -238,6 +261,7 @@ struct record {
     struct measure measures[RECORD_METRICS];
     struct conditions conditions;
     struct xids xids;
+    float pair_gbps[PAIR_LIMIT];     /* of `p2p`, with each of the group's ranks */
     char transport[TRANSPORT_BYTES]; /* what NCCL used, such as "P2P NET/IB" */
     char call[CALL_BYTES];
     char detail[DETAIL_BYTES];

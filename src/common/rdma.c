@@ -59,6 +59,8 @@ bool rdma_port_accept(struct rdma_port *port)
     TERMINATE(port->link_layer);
     TERMINATE(port->model);
     TERMINATE(port->interface);
+    TERMINATE(port->path.weak_hop);
+    TERMINATE(port->path.root);
     return record_accept(&port->loopback);
 }
 

@@ -22,7 +22,7 @@ enum rdma_choice rdma_parse_choice(const char *list, const char *adapter, uint32
 /* X(ID, file, history, blip, per hour). A count of `history` from before the run warns. A rise fails if it
  * exceeds the blip plus what the time allows. The hourly rates are those of NVIDIA's NVSentinel, and the
  * other two columns are ours. All count trouble on the wire, which no neighbour's traffic and no peer can
- * cause. */
+ * cause. The last is the exception: it judges nothing, and only tells which port a stuck transfer took. */
 #define RDMA_COUNTERS(X) \
     X(LINK_DOWNED, "link_downed", 10, 0, 0) \
     X(CARRIER_DOWN, "carrier_down_count", 20, 0, 0) \
@@ -30,7 +30,8 @@ enum rdma_choice rdma_parse_choice(const char *list, const char *adapter, uint32
     X(RECOVERY, "link_error_recovery", 100, 1, 300) \
     X(RECEIVE, "port_rcv_errors", 10000, 10, 36000) \
     X(INTEGRITY, "local_link_integrity_errors", 10, 1, 0) \
-    X(OVERRUN, "excessive_buffer_overrun_errors", 10, 1, 0)
+    X(OVERRUN, "excessive_buffer_overrun_errors", 10, 1, 0) \
+    X(TIMEOUT, "local_ack_timeout_err", INT64_MAX, INT64_MAX, 0)
 
 enum rdma_counter {
 #define X(id, ...) RDMA_COUNTER_##id,
@@ -62,9 +63,12 @@ struct rdma_port {
     int64_t rate_mbps;
     int64_t mtu; /* the interface's */
     uint32_t choice;
-    uint16_t is_function; /* an SR-IOV function whose adapter is on this host, and has the link's counters */
-    uint16_t is_foreign;  /* neither InfiniBand nor RoCE, such as EFA and iWARP */
+    uint8_t is_disabled; /* on purpose, as the unused planes of an adapter are */
+    uint8_t has_default_route;
+    uint8_t is_function; /* an SR-IOV function whose adapter is on this host, and has the link's counters */
+    uint8_t is_foreign;  /* neither InfiniBand nor RoCE, such as EFA and iWARP */
     int64_t counters[RDMA_COUNTER_COUNT];
+    struct pcie_path path;
     struct record loopback;
 };
 

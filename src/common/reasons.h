@@ -110,6 +110,8 @@ enum reason_trait {
       "install libibverbs and its providers, and give the container /dev/infiniband") \
     X(NO_GPUDIRECT, "no_gpudirect", SETUP, OF_NODE, \
       "load nvidia-peermem, or use the open kernel module, which has DMA-BUF") \
+    X(NVLINK_UNUSED, "nvlink_unused", SETUP, OF_NODE, \
+      "check NCCL_P2P_DISABLE and NCCL_P2P_LEVEL, and that the fabric manager runs") \
     X(LIBRARY_MISSING, "library_missing", SETUP, 0, "install the library in the image, or correct --libs") \
     X(LIBRARY_BROKEN, "library_broken", SETUP, 0, \
       "reinstall that library in the image; the GPU is not at fault") \
@@ -161,7 +163,7 @@ enum reason_trait {
     X(CLOCKS_LIMITED, "clocks_limited", SLOW, 0, \
       "reset the clocks with nvidia-smi -rgc -rmc and -rac, or tolerate them if intended") \
     X(NCCL_LIMITED, "nccl_limited", SLOW, 0, \
-      "test again without that setting, in the environment or in nccl.conf") \
+      "correct or remove that setting, in the environment or in nccl.conf") \
     X(PCIE_DEGRADED, "pcie_degraded", SLOW, EXPLAINS(IS_COPY_LAG), \
       "reseat the card and its riser; check the slot's BIOS settings") \
     X(RDMA_DEGRADED, "rdma_degraded", SLOW, 0, \

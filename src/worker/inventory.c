@@ -89,8 +89,10 @@ void inventory_describe(struct task *task, struct survey *survey)
     for (struct gpu_info *gpu = survey->gpus; gpu < survey->gpus + survey->gpu_count; gpu++) {
         nvmlDevice_t device;
         nvml.alarm = NVML_SUCCESS;
-        if (NVML(task, DeviceGetHandleByPciBusId_v2, gpu->pci, &device))
+        if (NVML(task, DeviceGetHandleByPciBusId_v2, gpu->pci, &device)) {
             describe_gpu(task, device, gpu);
+            nvlink_describe(task, device, gpu, count_gpus(task));
+        }
         gpu->flags |= nvml.alarm == NVML_ERROR_GPU_IS_LOST ? GPU_LOST : 0U;
         survey->facts |=
             (gpu->flags & GPU_MIG ? FACT_MIG : 0U) | (gpu->architecture / 10 == 10 ? FACT_BLACKWELL : 0U);

@@ -124,6 +124,8 @@ static void run_check(struct task *task)
         neighbours_look(task);
     if (on_nccl)
         transport_report(task);
+    if (on_nccl && (step->flags & STEP_CLOSE))
+        comm_leave(task);
     gpu_release(task);
 }
 

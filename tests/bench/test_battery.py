@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pytest
 from builds import build_slim, full_bar_mb
+from cluster import Cluster
 from gpu import card
 from harness import ROOT, SHIPPED, Running, build_variant, environment, read_report, run, spawn
 
@@ -201,6 +202,19 @@ def test_the_time_beside_pytorch(pytorch):
 @pytest.mark.parametrize("metric", ["memory_gbps", "gemm_bf16_tflops", "pcie_h2d_gbps", "pcie_d2h_gbps"])
 def test_a_rate_beside_pytorch(pytorch, metric):
     assert pytorch[1][metric] >= 0.97
+
+
+def test_copies_both_ways_at_once(warm):
+    ours = medians(warm)["pcie_duplex_gbps"]
+    theirs = float(subprocess.check_output([sys.executable, ROOT / "tests/bench/pytorch_duplex.py"]))
+    print(f"  {ours:.1f} GB/s each way, and PyTorch {theirs:.1f}")
+    assert ours >= min(45, 0.97 * theirs)
+
+
+def test_four_rehearsed_nodes():
+    runs = [Cluster(SHIPPED, 4, "--gpus", 0, "--rehearse", 1).run() for _ in range(50)]
+    assert {result["status"] for results in runs for result in results} == {"pass"}
+    assert show("four rehearsed nodes, s", [max(r["elapsed_ms"] for r in rs) / 1e3 for rs in runs]) <= 5
 
 
 def test_a_lag_of_15_percent_is_caught(warm):

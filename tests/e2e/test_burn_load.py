@@ -220,3 +220,19 @@ def test_no_thermal_margin_is_a_figure_that_min_can_fail():
     floor = ["--skip", "memory", "--min", "burn_thermal_margin_c=5"]
     result = run(SIM, *only_burn(4), *floor, env=resting("sensor:margin=-1"))
     assert result.expect("slow", "below_min", "margin")["metrics"]["burn_thermal_margin_c"] == 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "detail"),
+    [("corrupt:d2h@1", "copy to the host"), ("corrupt:link_to_gpu3@1", "gpu 1 and gpu 3")],
+)
+def test_a_burn_loads_pcie_and_the_links_that_no_ring_uses(fault, detail):
+    result = run(SIM, *only_burn(2), "--skip", "memory", env=resting(fault, 4))
+    assert result["exit"] != 0 and detail in result["detail"], result.line
+
+
+def test_a_burn_watches_the_temperature_of_the_memory():
+    result = run(SIM, *only_burn(1), env=resting("sensor:memory_temperature=96"))
+    assert (
+        result.expect("warn", "throttled", "memory is at 96 C")["metrics"]["burn_memory_temperature_c"] == 96
+    )

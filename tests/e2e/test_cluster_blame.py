@@ -177,7 +177,7 @@ def test_every_other_node_is_slow(nodes):
 def test_a_slow_node_does_not_erase_a_wrong_sum_on_its_rails(tmp_path):
     cluster = Cluster(SIM, 4, "--only", "allreduce", "--min-nodes", 3, gpus=2)
     results = cluster.run(
-        {0: "corrupt:nccl=289@0", 1: "speed:adapter=70@1"},
+        {0: "corrupt:nccl=320@0", 1: "speed:adapter=70@1"},
         {0: ["--report", tmp_path / "r"]},
         {0: {"SIM_STRIKES_FILE": tmp_path / "strikes"}},
     )

@@ -87,7 +87,10 @@ def test_what_is_healthy_passes(sim, faults):
 
 
 def test_a_lone_link_is_held_to_its_card_and_slot(sim, tmp_path):
-    sim(*LOADS, faults="sensor:width=8").expect("warn", "pcie_degraded", "Gen5 x8", "allow Gen5 x16")
+    card = {"SIM_MODEL": "NVIDIA H100 PCIe"}
+    sim(*LOADS, faults="sensor:width=8", env=card).expect(
+        "warn", "pcie_degraded", "Gen5 x8", "allow Gen5 x16"
+    )
     slot = fake_files(
         tmp_path, {"sys/bus/pci/devices/max_link_width": "8\n", "sys/bus/pci/devices/0000:1a:00.0/class": ""}
     )

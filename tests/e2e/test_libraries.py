@@ -216,3 +216,12 @@ def test_a_short_seeded_fuzz_of_the_reader(tmp_path):
     command = [ROOT / "build/fuzz/binary", "-seed=1", "-runs=5000", "-timeout=10", tmp_path]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0 and "Done 5000 runs" in done.stderr, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize(("fault", "detail"), [("two_ranks", "ncclGroupEnd"), ("large_messages", "two GPUs")])
+def test_the_images_nccl_runs_between_two_gpus(sim, good, fault, detail):
+    arguments = ("--only", "libraries", "--libs", good)
+    sim(*arguments, gpus=2).expect("pass")
+    sim(*arguments, env={"FAKE_FAULT": fault}).expect("pass")
+    result = sim(*arguments, gpus=2, env={"FAKE_FAULT": fault})
+    assert result.expect("setup", "library_broken", "libnccl", detail).blamed("gpu") == set()

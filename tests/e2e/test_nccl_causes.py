@@ -1,5 +1,6 @@
 """When NCCL fails on every rank alike, the cause is named and no culprit is sought."""
 
+import os
 import re
 
 import pytest
@@ -9,7 +10,7 @@ from staging import fake_files, slow
 
 pytestmark = pytest.mark.usefixtures("small_gpus")
 
-LOW_MEMLOCK = ["prlimit", "--memlock=65536"]
+LOW_MEMLOCK = ["prlimit", "--memlock=65536", *["setpriv", "--bounding-set=-ipc_lock"] * (os.getuid() == 0)]
 
 # The fault; then the status, the reason and a word of the remedy.
 WITHIN = [
@@ -108,6 +109,14 @@ def test_a_cause_across_nodes(program, tmp_path, fault, status, reason, remedy):
         assert remedy in result.expect(status, reason)["remedy"]
         assert result.blamed("gpu") == set()
     assert retests(tmp_path / "r") == []
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root has CAP_IPC_LOCK")
+def test_a_limit_that_does_not_bind_root_is_not_the_cause(tmp_path):
+    for result in run_all(
+        Cluster(SIM, 2, "--only", "nccl"), tmp_path / "r", "connect:memlock", prefix=LOW_MEMLOCK[:2]
+    ):
+        assert "ulimit" not in result.expect("setup", "nccl_setup", "register")["remedy"]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from cluster import Cluster, finish
-from harness import ROOT, SIM, read_report, toolkit
+from harness import ROOT, SIM, read_report, run, toolkit
 from staging import fake_files, gpu_host, slow
 
 pytestmark = pytest.mark.usefixtures("small_gpus")
@@ -85,18 +85,60 @@ def test_the_report_has_the_settings_that_count(sim, tmp_path):
     ("source", "name", "value"), [("environment", "NCCL_MAX_NCHANNELS", 8), ("system", "NCCL_PROTO", "LL")]
 )
 def test_a_setting_explains_a_slow_figure(sim, tmp_path, source, name, value):
-    result = sim(
-        "--only", "allreduce", gpus=8, faults="speed:nccl=55", env=setting(tmp_path, source, name, value)
-    )
+    env = setting(tmp_path, source, name, value)
+    result = sim("--only", "allreduce", gpus=8, faults=f"speed:nccl=55?{name}", env=env)
     assert "drain" not in result.expect("warn", "nccl_limited", f"{name}={value}")["remedy"]
 
 
+CLOUD = {"NCCL_BUFFSIZE": 8388608, "NCCL_CROSS_NIC": 0, "NCCL_MIN_NCHANNELS": 4, "NCCL_ANY_NEW_ONE": 1}
+
+
+@pytest.mark.parametrize("name", CLOUD)
 @pytest.mark.parametrize(
-    "variable",
-    ["NCCL_IB_DISABLE=1", "NCCL_NET_GDR_LEVEL=LOC", "NCCL_P2P_LEVEL=NVL", "NCCL_P2P_LEVEL=loc"]
-    + ["NCCL_ALGO=", "NCCL_TUNER_PLUGIN=none", "NCCL_BUFFSIZE=4194304"],
+    ("fault", "verdict"),
+    [("speed:nccl=10", ("warn", "nccl_limited")), ("error:ncclAllReduce=3", ("setup", "nccl_setup"))],
 )
-def test_a_setting_that_leaves_nvlink_alone_does_not_excuse_it(sim, variable):
+def test_the_one_setting_that_matters_is_found_among_several(name, fault, verdict):
+    env = CLOUD | {"SIM_GPUS": 2, "SIM_FAULTS": f"{fault}?{name}"}
+    result = run(SIM, "--only", "allreduce", env=env).expect(*verdict, f"without {name}={CLOUD[name]} shows")
+    assert result.blamed("gpu") == set()
+
+
+def test_two_settings_that_each_slow_nccl_are_both_named(sim):
+    faults = "speed:nccl=10?NCCL_BUFFSIZE speed:nccl=10?NCCL_CROSS_NIC"
+    result = sim("--only", "allreduce", gpus=2, faults=faults, env=CLOUD)
+    result.expect("warn", "nccl_limited", "NCCL_BUFFSIZE", "NCCL_CROSS_NIC")
+
+
+def test_a_setting_excuses_only_what_its_absence_cures(sim):
+    result = sim("--only", "allreduce", gpus=2, faults="speed:nccl=5?NCCL_BUFFSIZE speed:nccl=15", env=CLOUD)
+    result.expect("slow", "allreduce_slow", "no better without")
+
+
+def test_a_setting_that_corrupts_data_blames_no_gpu(sim):
+    result = sim("--only", "nccl", gpus=3, faults="corrupt:nccl?NCCL_PROTO", env={"NCCL_PROTO": "LL128"})
+    assert result.expect("setup", "nccl_setup", "NCCL_PROTO=LL128").blamed("gpu") == set()
+
+
+def test_a_fault_that_struck_once_is_not_put_down_to_a_setting(sim, tmp_path):
+    env = CLOUD | {"SIM_STRIKES_FILE": tmp_path / "strikes"}
+    sim("--only", "nccl", gpus=2, faults="corrupt:nccl=1@0", env=env).expect("fault", "wrong_result")
+
+
+def test_a_setting_that_is_needed_is_not_held_against_the_node(sim):
+    faults = "speed:nccl=10?NCCL_BUFFSIZE corrupt:nccl?!NCCL_CROSS_NIC"
+    result = sim("--only", "allreduce", gpus=2, faults=faults, env=CLOUD)
+    assert [finding["reason"] for finding in result["findings"]] == ["allreduce_slow"]
+
+
+def test_a_graph_of_the_whole_node_is_kept_from_the_rails():
+    env = dict.fromkeys(range(2), {"NCCL_GRAPH_FILE": "graph.xml"})
+    for result in Cluster(SIM, 2, "--only", "multi_allreduce", gpus=2).run(env=env):
+        result.expect("pass")
+
+
+@pytest.mark.parametrize("variable", ["NCCL_PROTO=LL", "NCCL_BUFFSIZE=8388608", "NCCL_IB_DISABLE=1"])
+def test_a_setting_that_is_not_the_cause_excuses_nothing(sim, variable):
     result = sim("--only", "allreduce", gpus=8, faults="speed:nccl=55", env=dict([variable.split("=")]))
     result.expect("slow", "allreduce_slow")
 
@@ -111,7 +153,9 @@ def test_a_setting_that_all_share_does_not_excuse_one_slow_node():
 @pytest.mark.parametrize("variable", ["NCCL_PROTO=LL", "NCCL_IB_DISABLE=1", "NCCL_NET=socket"])
 def test_a_setting_of_one_node_explains_why_it_lags(variable):
     env = {2: dict([variable.split("=")])}
-    for result in Cluster(SIM, 4, "--only", "allreduce").run({2: "speed:nccl=50"}, env=env):
+    for result in Cluster(SIM, 4, "--only", "allreduce").run(
+        {2: f"speed:nccl=50?{next(iter(env[2]))}"}, env=env
+    ):
         result.expect("warn", "nccl_limited", variable)
         assert [finding["node"] for finding in result["findings"]] == [2]
 
@@ -120,7 +164,7 @@ def test_a_setting_of_one_node_explains_why_it_lags(variable):
 def test_a_shared_setting_does_not_hide_a_nodes_own(name):
     shared = {"NCCL_NVLS_ENABLE": 0}
     env = dict.fromkeys(range(4), shared) | {2: shared | {name: 1}}
-    result = Cluster(SIM, 4, "--only", "allreduce").run({2: "speed:nccl=50"}, env=env)[2]
+    result = Cluster(SIM, 4, "--only", "allreduce").run({2: f"speed:nccl=50?{name}"}, env=env)[2]
     assert "NVLS" not in result.expect("warn", "nccl_limited", f"{name}=1")["detail"]
 
 

@@ -20,7 +20,14 @@ def test_a_variable_of_cudas_is_left_to_the_command(variable):
 
 
 def test_an_algorithm_that_not_every_collective_has():
-    expect_pass_or(selftest(*FOUR_RANKS, env={"NCCL_ALGO": "Tree"}), "nccl_setup", "NCCL_ALGO")
+    result = selftest(*FOUR_RANKS, env={"NCCL_ALGO": "Tree", "NCCL_CROSS_NIC": 0})
+    expect_pass_or(result, "nccl_setup", "a run without NCCL_ALGO=Tree shows")
+
+
+def test_a_setting_of_nccls_own_file_is_tested_too(tmp_path):
+    (tmp_path / "nccl.conf").write_text("NCCL_ALGO=Tree\n")
+    result = selftest(*FOUR_RANKS, "--only", "allgather", env={"NCCL_CONF_FILE": tmp_path / "nccl.conf"})
+    expect_pass_or(result, "nccl_setup", "a run without NCCL_ALGO=Tree shows")
 
 
 def test_64_descriptors():

@@ -43,6 +43,12 @@ int32_t sim_call(const char *name);
 /* The share of an H100's speed at which this GPU does `what`. */
 double sim_speed(const char *what);
 
+/* Whether an allocation of GPU memory begins here. */
+bool sim_is_on_gpu(const void *address);
+
+/* Whether NVLink joins two GPUs. */
+bool sim_has_nvlink(int32_t gpu, int32_t other);
+
 /* What the device that SIM_MODEL names has in place of a fault or a speed: 0 and 1 if it names none. */
 int64_t sim_model_fault(const char *kind, const char *what);
 double sim_model_speed(const char *what);

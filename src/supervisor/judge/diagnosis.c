@@ -171,4 +171,5 @@ void trial_close(const struct ledger *ledger, struct trial *trial)
         FOR_EACH (measure, &record->measures[0], trial->passed ? record->measure_count : 0)
             keep_worst_measure(trial, *measure);
     }
+    trial->quiet |= trial->purpose == PURPOSE_WITHOUT;
 }

@@ -2,6 +2,7 @@
 
 #include "common/util.h"
 #include "supervisor/judge/diagnosis.h"
+#include "supervisor/judge/ratings.h"
 #include "supervisor/judge/signatures.h"
 
 #include <stdlib.h>
@@ -72,6 +73,7 @@ struct lag group_lag(const struct scope *scope, enum check check)
         if (!scope->across && is_uniform(scope))
             lag_against_floor(&lag, &whole,
                               floor_for(scope->units[0].gpu, &whole.conditions, metric, scope->unit_count));
+        ratings_compare(&lag, scope, trial, &whole);
         lag_against_minimum(&lag, &whole, scope->options);
     }
     return lag;

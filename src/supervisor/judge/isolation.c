@@ -15,7 +15,8 @@ static bool find_fault(struct isolation *isolation)
     const struct ledger *ledger = &isolation->scope->ledger;
     for (uint32_t i = 0; i < ledger->trial_count; i++) {
         const struct outcome outcome = trial_outcome(ledger, &ledger->trials[i]);
-        if (outcome.kind == OUTCOME_GROUP_FAILED && ledger->trials[i].purpose != PURPOSE_RAIL) {
+        if (outcome.kind == OUTCOME_GROUP_FAILED && ledger->trials[i].purpose != PURPOSE_RAIL &&
+            ledger->trials[i].purpose != PURPOSE_WITHOUT) {
             isolation->check = ledger->trials[i].check;
             return true;
         }
@@ -51,24 +52,32 @@ static bool find_slow_rail(struct isolation *isolation)
     return false;
 }
 
-static bool find_lag(struct isolation *isolation, bool tolerated)
+static bool lags(struct isolation *isolation, enum metric metric, bool tolerated)
 {
-    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-        const enum check check = metrics[metric].check;
-        if (metrics[metric].kind == KIND_SPEED &&
-            isolation->scope->options->tolerated[checks[check].slow] == tolerated &&
-            group_lag(isolation->scope, check).level != LEVEL_NONE)
-            return ask_about_speed(isolation, metric);
-    }
-    return false;
+    const enum check check = metrics[metric].check;
+    return metrics[metric].kind == KIND_SPEED &&
+           isolation->scope->options->tolerated[checks[check].slow] == tolerated &&
+           group_lag(isolation->scope, check).level != LEVEL_NONE && ask_about_speed(isolation, metric);
 }
 
-/* Nodes are always compared. A node's GPUs are only when the whole lags: PCIe makes healthy pairs differ. */
+/* What slows one collective slows the others, and the all-reduce is the one that jobs wait for. */
+static bool find_lag(struct isolation *isolation, bool tolerated)
+{
+    bool found = lags(isolation, METRIC_ALLREDUCE_RATE, tolerated);
+    for (enum metric metric = 0; metric < METRIC_COUNT && !found; metric++)
+        found = lags(isolation, metric, tolerated);
+    return found;
+}
+
+/* Nodes are always compared, unless all share their GPUs. A node's GPUs are only when the whole lags: PCIe
+ * makes healthy pairs differ. */
 static bool find_speed(struct isolation *isolation)
 {
+    bool compared = false;
+    FOR_EACH (unit, isolation->scope->units, isolation->scope->unit_count)
+        compared |= unit->judged && isolation->scope->across;
     return find_lag(isolation, false) || find_lag(isolation, true) ||
-           (isolation->scope->across &&
-            (ask_about_speed(isolation, METRIC_ALLREDUCE_RATE) || find_slow_rail(isolation)));
+           (compared && (ask_about_speed(isolation, METRIC_ALLREDUCE_RATE) || find_slow_rail(isolation)));
 }
 
 /* The network check is made of pairs from the start. */
@@ -81,7 +90,7 @@ static bool find_network(struct isolation *isolation)
 static bool are_alike(const struct unit *a, const struct unit *b)
 {
     return __builtin_popcountll(a->ranks) == __builtin_popcountll(b->ranks) && a->judged == b->judged &&
-           strcmp(a->gpu->model, b->gpu->model) == 0;
+           a->clique == b->clique && strcmp(a->gpu->model, b->gpu->model) == 0;
 }
 
 static bool takes_in(const struct isolation *isolation, uint32_t unit)

@@ -1,7 +1,6 @@
 #include "supervisor/judge/peers.h"
 
 #include "common/util.h"
-#include "supervisor/judge/signatures.h"
 
 #include <stdlib.h>
 
@@ -10,44 +9,6 @@ const struct floor peer_shares = {0.9001, 0.8001};
 
 /* Of a GPU's default power limit, this much goes to its memory and to leakage, whatever its clock. */
 static const double idle_power_share = 0.2;
-
-/* clang-format off */
-static const struct {
-    uint64_t facts; /* where the settings matter */
-    const char *starts;
-} slowing_settings[] = {
-    {0, "NCCL_ALGO=|NCCL_PROTO=|NCCL_MAX_NCHANNELS=|NCCL_MAX_NRINGS=|NCCL_MAX_CTAS=|NCCL_MAX_P2P_NCHANNELS=|NCCL_NTHREADS=|"
-        "NCCL_LL128_NTHREADS=|NCCL_BUFFSIZE=|NCCL_P2P_DISABLE=1|NCCL_P2P_LEVEL=LOC|NCCL_P2P_LEVEL=0|NCCL_P2P_USE_CUDA_MEMCPY=1|"
-        "NCCL_SHM_DISABLE=1|NCCL_NVLS_ENABLE=0|NCCL_TUNER_PLUGIN="},
-    {FACT_NO_NVLINK, "NCCL_P2P_LEVEL="},
-    {FACT_NETWORKED, "NCCL_IB_DISABLE=1|NCCL_NET=Socket|NCCL_NET=socket|NCCL_NET=SOCKET|NCCL_NET_GDR_LEVEL=0|"
-                     "NCCL_NET_GDR_LEVEL=LOC|NCCL_NET_GDR_READ=0"},
-};
-
-/* NCCL's defaults, and values that it ignores: it reads a level only in capitals. */
-static const char *const harmless_settings[] = {
-    "NCCL_BUFFSIZE=4194304", "NCCL_NTHREADS=512", "NCCL_LL128_NTHREADS=640", "NCCL_MAX_NCHANNELS=64", "NCCL_MAX_NRINGS=64",
-    "NCCL_MAX_CTAS=64", "NCCL_MAX_P2P_NCHANNELS=64", "NCCL_TUNER_PLUGIN=none", "NCCL_TUNER_PLUGIN=NONE", "NCCL_P2P_LEVEL=loc",
-};
-/* clang-format on */
-
-/* Lists the settings that can slow NCCL, but for those that the peers have too. */
-static void list_slowing_settings(const struct figure *own, const struct buffer *shared,
-                                  char out[static DETAIL_BYTES])
-{
-    out[0] = '\0';
-    FOR_EACH_TEXT (setting, own->settings) {
-        bool slows = false;
-        FOR_EACH (row, &slowing_settings[0], COUNT_OF(slowing_settings))
-            slows |= (row->facts & ~own->facts) == 0 && signature_names_setting(row->starts, setting);
-        FOR_EACH (harmless, &harmless_settings[0], COUNT_OF(harmless_settings))
-            slows &= strcmp(setting, *harmless) != 0;
-        FOR_EACH_TEXT (other, shared)
-            slows &= strcmp(setting, other) != 0;
-        if (slows)
-            text_add_words(out, DETAIL_BYTES, setting);
-    }
-}
 
 /* Of its highest clock, a GPU under load keeps more than this while NVML gives no reason to lower it. */
 enum { LEAST_FREE_CLOCK_PERCENT = 50 };
@@ -104,8 +65,6 @@ static bool find_excuse(struct lag *lag, const struct figure *own, const struct 
     const bool throttled =
         reason_is(slow, IS_COMPUTE_LAG | IS_MEMORY_LAG) && MIN(by_lock, by_limit) < 1 &&
         (level_under(bars, speed / MIN(by_lock, by_limit)) < lag->level || lag->measure == AGAINST_MINIMUM);
-    char settings[DETAIL_BYTES];
-    list_slowing_settings(own, usual->settings, settings);
     if (under->neighbour)
         lag->finding = finding_advised(finding_of(REASON_GPU_OCCUPIED, lag->level,
                                                   "another process is at work on the GPU: %s", plain.detail),
@@ -118,9 +77,6 @@ static bool find_excuse(struct lag *lag, const struct figure *own, const struct 
         lag->finding = finding_of(REASON_POWER_LIMITED, lag->level,
                                   "its power limit has been lowered: %s; at %u of %u W", plain.detail,
                                   under->power_limit_w, under->default_power_limit_w);
-    else if (reason_is(slow, IS_LINK_LAG) && settings[0] != '\0')
-        lag->finding = finding_of(REASON_NCCL_LIMITED, LEVEL_WARN, "likely a setting slows NCCL: %s; %s",
-                                  plain.detail, settings);
     else
         return false;
     lag->finding = finding_advised(lag->finding, finding_remedy(&lag->finding));
@@ -136,7 +92,9 @@ static void hold_to(struct lag *lag, uint32_t measure, const struct figure *own,
     if (level_under(bars, speed) == LEVEL_NONE)
         return;
     figure_format(figure, sizeof figure, own->metric, own->value);
-    struct lag found = {.level = level_under(bars, speed), .measure = measure};
+    struct lag found = {.level = level_under(bars, speed), .measure = measure, .metric = own->metric};
+    found.cured_at = own->value * MAX((found.level == LEVEL_FAIL ? bars.failing : bars.value) / speed,
+                                      1 / peer_shares.value);
     found.finding = finding_of(reason, found.level, "%s, %s", figure, comparison);
     found.excused = find_excuse(&found, own, usual, bars, speed);
     if (!found.excused && is_clock_stuck(own)) {
@@ -202,15 +160,8 @@ void lag_against_minimum(struct lag *lag, const struct figure *own, const struct
 struct figure figure_of(const struct entry *entries, uint32_t count, enum metric metric, double value)
 {
     struct figure figure = {.metric = metric, .value = value};
-    char slowing[DETAIL_BYTES] = "";
-    FOR_EACH (entry, entries, count) {
+    FOR_EACH (entry, entries, count)
         conditions_merge(&figure.conditions, &entry->record.conditions);
-        if (slowing[0] == '\0' && figure.settings != entry->settings) {
-            figure.settings = entry->settings;
-            figure.facts = entry->record.facts;
-            list_slowing_settings(&figure, NULL, slowing);
-        }
-    }
     return figure;
 }
 

@@ -10,8 +10,6 @@ struct figure {
     enum metric metric;
     double value;
     struct conditions conditions;
-    const struct buffer *settings; /* NCCL's, or NULL */
-    uint64_t facts;
 };
 
 /* The gravest shortfall among a check's figures. Each comparison below replaces a lesser one. */
@@ -19,6 +17,8 @@ struct lag {
     enum level level;
     enum { AGAINST_PEERS, AGAINST_FLOOR, AGAINST_MINIMUM } measure;
     bool excused;
+    enum metric metric;
+    double cured_at; /* a rate that is a level better, and by more than noise */
     struct finding finding;
 };
 

@@ -3,6 +3,7 @@
 #include "common/util.h"
 #include "supervisor/judge/diagnosis.h"
 #include "supervisor/judge/findings.h"
+#include "supervisor/judge/rails.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -13,6 +14,7 @@ struct look {
     const struct node *node;
     const struct buffer *ports;
     uint32_t expected;
+    struct buffer rails; /* among the ports as they were at the start */
     /* One finding for each reason: the first port's story, and the names of the others. */
     struct trouble {
         struct finding finding;
@@ -20,28 +22,16 @@ struct look {
     } troubles[REASON_COUNT];
 };
 
-/* The board counts too, since ports for storage and for managing NVSwitches often have the same chip. */
 static bool are_alike(const struct rdma_port *a, const struct rdma_port *b)
 {
-    return rdma_is_in_use(a) && rdma_is_in_use(b) && strcmp(a->link_layer, b->link_layer) == 0 &&
-           strcmp(a->model, b->model) == 0;
-}
-
-/* Beside ports of another kind that are four times as fast, a port is likely for management. */
-static bool is_on_the_side(const struct look *look, const struct rdma_port *port)
-{
-    bool outclassed = false;
-    FOR_EACH_IN (struct rdma_port, other, look->ports)
-        outclassed |=
-            rdma_is_in_use(other) && !are_alike(port, other) && other->rate_mbps >= 4 * port->rate_mbps;
-    return outclassed && port->rate_mbps > 0 && port->choice != RDMA_NAMED;
+    return rdma_is_in_use(a) && rdma_is_in_use(b) && rails_are_alike(a, b);
 }
 
 /* `port` is NULL for a finding about all ports. */
 static void note(struct look *look, const struct rdma_port *port, struct finding finding)
 {
     struct trouble *kept = &look->troubles[finding.reason];
-    finding.advisory |= port != NULL && is_on_the_side(look, port);
+    finding.advisory |= port != NULL && rails_is_on_the_side(look->ports, port);
     if (kept->finding.reason == REASON_NOT_RUN || finding.advisory < kept->finding.advisory) {
         *kept = (struct trouble){finding, port, port};
     } else if (kept->first != NULL && port != NULL && strcmp(port->name, kept->last->name) != 0 &&
@@ -81,31 +71,57 @@ static uint32_t list_gone(const struct look *look, char lacking[static DETAIL_BY
     return count;
 }
 
+/* Whether another port of this one's adapter is active; or with `like`, the same port of a like adapter. */
+static bool has_active_twin(const struct look *look, const struct rdma_port *port, bool like)
+{
+    bool found = false;
+    FOR_EACH_IN (struct rail, rail, &look->rails)
+        found |= rdma_is_active(rail->port) &&
+                 (like ? rail->port->number == port->number && rails_are_alike(rail->port, port)
+                       : strcmp(rail->port->adapter, port->adapter) == 0);
+    return found;
+}
+
 /* A port that is down is no fault unless something shows that it is meant to be used. If NCCL_IB_HCA chooses
- * fewer ports than are expected, the expected number is that of all ports. */
+ * fewer rails than are expected, the expected number is that of all rails. */
 static void judge_states(struct look *look, bool checked)
 {
     char left_out[128] = "", down[160] = "", lacking[DETAIL_BYTES] = "";
-    uint32_t active = 0, in_use = 0, chosen = 0, named_down = 0;
+    uint32_t active = 0, in_use = 0, chosen = 0, named_down = 0, others = 0;
     FOR_EACH_IN (struct rdma_port, port, look->ports) {
-        active += rdma_is_active(port);
-        in_use += rdma_is_in_use(port);
+        others += rdma_is_in_use(port);
+        text_add_words(left_out, sizeof left_out,
+                       rdma_is_active(port) && !rdma_is_in_use(port) ? port->name : "");
+    }
+    FOR_EACH_IN (struct rail, rail, &look->rails) {
+        const struct rdma_port *port = rail->port;
+        const bool is_a_plane = !rdma_is_active(port) && has_active_twin(look, port, false);
+        if (port->is_disabled && is_a_plane)
+            continue;
+        active += rail->counts;
+        in_use += rail->counts && rdma_is_in_use(port);
+        others -= rdma_is_in_use(port);
         chosen += port->choice != RDMA_LEFT_OUT;
         named_down += port->choice == RDMA_NAMED && !rdma_is_active(port);
         if (!rdma_is_active(port))
             TEXT_ADD(down, "%s%s", down[0] != '\0' ? ", " : "; down: ", port->name);
-        else if (!rdma_is_in_use(port))
-            text_add_words(left_out, sizeof left_out, port->name);
         if (!rdma_is_active(port) && port->choice != RDMA_LEFT_OUT)
             TEXT_ADD(lacking, "; %s %s, which is %s", port->choice == RDMA_NAMED ? "names" : "allows",
                      port->name, rdma_state_name(port));
+        if (is_a_plane && port->choice == RDMA_ALLOWED && look->expected > 0 &&
+            has_active_twin(look, port, true))
+            note(look, port,
+                 finding_of(REASON_RDMA_DOWN, LEVEL_WARN, "%s is %s, and active on a like adapter",
+                            port->name, rdma_state_name(port)));
     }
     chosen += list_gone(look, lacking);
     const enum level level = look->expected > 0 ? LEVEL_FAIL : LEVEL_WARN;
     if (active < look->expected)
         note(look, NULL,
-             finding_of(REASON_RDMA_DOWN, LEVEL_FAIL, "%u RDMA ports are expected and %u are active%s",
-                        look->expected, active, down));
+             finding_of(REASON_RDMA_DOWN, LEVEL_FAIL, "%u RDMA ports are expected and %u are active%s%s",
+                        look->expected, active, down,
+                        others > 0 ? "; ports for storage or management count only if NCCL_IB_HCA names them"
+                                   : ""));
     else if ((in_use < look->expected && look->expected <= chosen) ||
              (checked && named_down > 0 && in_use < active))
         note(look, NULL,
@@ -114,7 +130,7 @@ static void judge_states(struct look *look, bool checked)
                         in_use, left_out, lacking + 1));
     else if (checked && named_down > 0)
         note(look, NULL, finding_of(REASON_RDMA_DOWN, LEVEL_WARN, "NCCL_IB_HCA%s", lacking + 1));
-    if (checked && active > 0 && in_use + named_down == 0)
+    if (checked && active > 0 && in_use + named_down + others == 0 && left_out[0] != '\0')
         note(look, NULL,
              finding_advised(finding_of(REASON_NCCL_SETUP, level,
                                         "NCCL_IB_HCA=%.120s leaves out every active port: %s",
@@ -158,7 +174,7 @@ static void judge_rate(struct look *look, const struct rdma_port *port)
              finding_of(REASON_RDMA_DEGRADED, fails ? LEVEL_FAIL : LEVEL_WARN,
                         "%s runs at %s, and %s, of the same kind, at %s%s", port->name, port->rate_text,
                         model->name, model->rate_text, advice));
-    else if (has_trained_down(port) && !is_on_the_side(look, port))
+    else if (has_trained_down(port) && !rails_is_on_the_side(look->ports, port))
         note(look, port,
              finding_of(REASON_RDMA_DEGRADED, LEVEL_WARN,
                         "%s runs at %s, so its link has likely trained down%s", port->name, port->rate_text,
@@ -190,17 +206,66 @@ static void judge_history(struct look *look, const struct rdma_port *port)
                         counts + 1));
 }
 
+/* A slot may be wired with fewer lanes than it reports, so only a like adapter that has more is proof. */
+static void judge_path(struct look *look, const struct rdma_port *port)
+{
+    bool behind = false;
+    FOR_EACH_IN (struct rdma_port, other, look->ports)
+        behind |= are_alike(port, other) && other->path.gbps > port->path.gbps;
+    if (port->path.weak_hop[0] != '\0' && rdma_is_in_use(port) &&
+        8e3 * port->path.gbps < (double)port->rate_mbps)
+        note(look, port,
+             pcie_path_finding(&port->path, port->name,
+                               behind && look->expected > 0 ? LEVEL_FAIL : LEVEL_WARN));
+}
+
+/* No real adapter has met these shares of its rating and of its like, so they only warn. */
+static void judge_timed(struct look *look, const struct rdma_port *port, const struct record *timed)
+{
+    const bool direct = strcmp(timed->transport, "gpu") == 0;
+    struct figure own = {METRIC_LOOPBACK_RATE, .value = 0}, usual = own;
+    struct finding failure = diagnosis_finding(&(struct entry){{.check = CHECK_RDMA}, .record = *timed});
+    struct lag lag = {0};
+    if (direct && failure.reason == REASON_RDMA_FAILED)
+        failure =
+            finding_advised(failure, "host memory works and the GPU's does not: switch PCIe ACS off and "
+                                     "boot with iommu=pt before suspecting the adapter");
+    if (record_failed(timed))
+        note(look, port, failure);
+    if (!record_value(timed, own.metric, &own.value))
+        return;
+    FOR_EACH_IN (struct rdma_port, other, look->ports) {
+        const struct record *twin = rails_loopback(look->node, other);
+        double gbps;
+        if (twin != NULL && are_alike(port, other) && rails_gbps(other) == rails_gbps(port) &&
+            strcmp(twin->transport, timed->transport) == 0 && record_value(twin, own.metric, &gbps))
+            usual.value = MAX(usual.value, gbps);
+    }
+    peers_compare(&lag, &own, &(struct figure){own.metric, .value = rails_gbps(port)},
+                  (struct floor){direct ? 0.5 : 0.25, 0}, "its rating of %.3g GB/s", rails_gbps(port));
+    peers_compare(&lag, &own, &usual, (struct floor){direct ? 0.75 : 0.5, 0}, "the best of its kind");
+    lag_against_minimum(&lag, &own, look->node->options);
+    if (lag.level != LEVEL_NONE)
+        note(look, port,
+             finding_advised(
+                 finding_of(REASON_RDMA_DEGRADED, lag.level, "%s: %s", port->name, lag.finding.detail),
+                 "check the adapter's PCIe link, PCIe ACS and its firmware"));
+}
+
 static void judge_ports(struct look *look)
 {
-    bool any_carried = false;
-    FOR_EACH_IN (struct rdma_port, port, look->ports)
-        any_carried |= port->loopback.reason == REASON_OK;
+    uint32_t carried = 0;
+    FOR_EACH_IN (struct rdma_port, port, look->ports) {
+        FOR_EACH_IN (struct rail, rail, &look->rails)
+            carried += rail->counts && strcmp(rail->port->name, port->name) == 0 &&
+                       port->loopback.reason != REASON_NO_VERBS && port->loopback.reason != REASON_NCCL_SETUP;
+    }
     FOR_EACH_IN (struct rdma_port, port, look->ports) {
         struct finding loopback =
             diagnosis_finding(&(struct entry){{.check = CHECK_RDMA}, .record = port->loopback});
         /* A container may rightly have been given only some of the ports that /sys shows, and NCCL uses the
          * rest. */
-        loopback.advisory |= any_carried && port->choice != RDMA_NAMED &&
+        loopback.advisory |= carried >= look->expected && port->choice != RDMA_NAMED &&
                              (loopback.reason == REASON_NO_VERBS || loopback.reason == REASON_NCCL_SETUP);
         if (loopback.reason >= REASON_FIRST_FINDING)
             note(look, port, loopback);
@@ -210,7 +275,10 @@ static void judge_ports(struct look *look)
                  finding_of(REASON_RDMA_DOWN, LEVEL_WARN,
                             "%s has a link but is still %s, likely for want of a subnet manager", port->name,
                             rdma_state_name(port)));
+        if (rails_loopback(look->node, port) != NULL)
+            judge_timed(look, port, rails_loopback(look->node, port));
         judge_rate(look, port);
+        judge_path(look, port);
         judge_mtu(look, port);
         judge_history(look, port);
     }
@@ -252,6 +320,7 @@ void rdma_add_findings(const struct node *node, struct buffer *findings)
     struct look look = {node, &readings[0].ports, .expected = node->options->expect_rdma};
     if (node->gpu_count == 0 || (node->has_adapters && !readings[0].complete))
         return;
+    look.rails = rails_among(node, look.ports);
     judge_states(&look, options_choose(node->options, CHECK_RDMA));
     for (uint32_t i = 1; i < node->port_reading_count && readings[i].complete; i++) {
         look.ports = &readings[MAX(i - 1, 1)].ports;
@@ -265,33 +334,25 @@ void rdma_add_findings(const struct node *node, struct buffer *findings)
         if (trouble->finding.reason != REASON_NOT_RUN)
             findings_add(node, findings, CHECK_RDMA, NO_RANK, trouble->finding);
     }
+    buffer_free(&look.rails);
 }
 
-struct rdma_offer rdma_offer(const struct node *node)
+/* A peer that is killed also leaves packets unanswered, so the counts name a port and convict nothing. */
+void rdma_explain(const struct node *node, struct finding *finding)
 {
-    struct rdma_offer offer = {0};
-    int64_t fastest = INT64_MIN;
-    FOR_EACH_IN (struct rdma_port, port, &node->port_readings[0].ports) {
-        offer.active_ports += rdma_is_active(port);
-        if (!rdma_is_in_use(port) || port->is_foreign || port->rate_mbps < fastest)
-            continue;
-        if (port->rate_mbps > fastest)
-            TEXT_SET(offer.first_port, "%s", port->name);
-        if (port->rate_mbps > fastest || (port->mtu > 0 && port->mtu < offer.least_mtu)) {
-            offer.least_mtu = (int32_t)CLAMP(port->mtu, 0, INT32_MAX);
-            TEXT_SET(offer.interface, "%s", port->interface);
+    const struct port_reading *last = &node->port_readings[MAX(node->port_reading_count, 1) - 1];
+    if (finding->foreign || finding->advisory || !check_is(finding->check, TRAIT_GROUP) || !last->complete ||
+        !(reason_is(finding->reason, IS_BREAKDOWN) || finding->reason == REASON_RDMA_UNREACHABLE))
+        return;
+    FOR_EACH_IN (struct rdma_port, was, &node->port_readings[1].ports) {
+        FOR_EACH_IN (struct rdma_port, port, &last->ports) {
+            const int64_t before = was->counters[RDMA_COUNTER_TIMEOUT],
+                          now = port->counters[RDMA_COUNTER_TIMEOUT];
+            const struct finding plain = *finding;
+            if (strcmp(was->name, port->name) == 0 && before != UNKNOWN && now > before &&
+                strlen(plain.detail) < DETAIL_BYTES - 1)
+                TEXT_SET(finding->detail, "%s timed out on %" PRId64 " RDMA packets; %s", port->name,
+                         now - before, plain.detail);
         }
-        fastest = port->rate_mbps;
     }
-    return offer;
-}
-
-/* The kernel names an EFA efa_N, and udev renames it rdmapNsN. */
-bool rdma_has_efa(const struct node *node)
-{
-    FOR_EACH_IN (struct rdma_port, port, &node->port_readings[0].ports) {
-        if (text_starts_with(port->adapter, "efa") || text_starts_with(port->adapter, "rdmap"))
-            return true;
-    }
-    return false;
 }

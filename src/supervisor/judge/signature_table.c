@@ -158,7 +158,7 @@ const struct signature signatures[] = {
     {BROKE(.text = "/dev/shm|shared memory segment"), REASON_SHM_SMALL, CERTAIN, "NCCL ran out of shared memory", NULL},
     {{REASON_WORKER_DIED, .facts = FACT_BUS_ERROR | FACT_SMALL_SHM}, REASON_SHM_SMALL, CERTAIN, "likely /dev/shm is full", NULL},
     {BROKE(.text = "ibv_reg_*Bad address|ibv_reg_*Invalid argument"), REASON_NCCL_SETUP, 0, "the adapter cannot register GPU memory", check_peermem},
-    {BROKE(.text = "ibv_reg_|ibv_create_cq|ibv_create_qp|Unable to register memory", .facts = FACT_MEMLOCK_LIMIT), REASON_RESOURCE_LIMIT, CERTAIN,
+    {BROKE(.text = "ibv_*Cannot allocate memory|ibv_*Operation not permitted|register memory*Cannot allocate memory", .facts = FACT_MEMLOCK_LIMIT), REASON_RESOURCE_LIMIT, CERTAIN,
      "the memlock limit is too low for RDMA", "lift the limit on locked memory (ulimit -l unlimited, LimitMEMLOCK=infinity)"},
     {BROKE(.text = "lgorithm/protocol|Unrecognized * token", .setting = "NCCL_ALGO=|NCCL_PROTO="), REASON_NCCL_SETUP, CERTAIN,
      "NCCL refuses a setting", mend_setting},
@@ -174,7 +174,7 @@ const struct signature signatures[] = {
     {BROKE(.text = "ibv_modify_qp", .setting = "NCCL_IB_GID_INDEX="), REASON_NCCL_SETUP, 0, "likely the GID index names an address that is not routed",
      "choose a RoCE v2 GID with a routed address (show_gids), or unset NCCL_IB_GID_INDEX"},
     {BROKE(.text = "ibv_modify_qp"), REASON_RDMA_UNREACHABLE, GUESS, "likely the adapters' GIDs have no route to each other", NULL},
-    {BROKE(.text = "ibv_reg_"), REASON_NCCL_SETUP, 0, "the adapter cannot register GPU memory", check_peermem},
+    {BROKE(.text = "ibv_reg_|Unable to register memory"), REASON_NCCL_SETUP, 0, "the adapter cannot register GPU memory", check_peermem},
     {BROKE(.text = "with error 4,|status=4 |LOC_PROT_ERR|with error 11,|status=11 |REM_OP_ERR"), REASON_NCCL_SETUP, 0,
      "likely PCIe ACS or the IOMMU blocks GPUDirect", check_acs},
     {BROKE(.text = "with error 12,|status=12 |RETRY_EXC_ERR"), REASON_RDMA_UNREACHABLE, GUESS, "RDMA packets went unanswered", NULL},
@@ -199,6 +199,7 @@ const struct signature signatures[] = {
     {{REASON_NCCL_ERROR, .code = 2}, REASON_NCCL_SETUP, GUESS, NULL, NULL},
     {{REASON_CALL_STUCK, .facts = FACT_EFA | FACT_NETWORKED}, REASON_PORTS_BLOCKED, GUESS, "likely a security group filters EFA's traffic", open_efa},
     {{REASON_CALL_STUCK, .facts = FACT_NO_NVLINK | FACT_IN_NODE}, REASON_NCCL_SETUP, GUESS, "likely PCIe ACS or the IOMMU blocks peer copies", check_acs},
+    {{REASON_NVLINK_UNUSED, .text = "NVLS"}, SAME, 0, NULL, "stop the fabric manager, reset all GPUs and start it again"},
     {{REASON_RDMA_FALLBACK, .facts = FACT_SOCKETS_CHOSEN}, SAME, 0, NULL, mend_setting},
 };
 /* clang-format on */

@@ -36,7 +36,7 @@ static bool lists_code(const char *codes, int32_t code)
     return false;
 }
 
-bool signature_names_setting(const char *wanted, const char *setting)
+static bool names_setting(const char *wanted, const char *setting)
 {
     return holds_any(setting, wanted, true) && strlen(setting) > strcspn(setting, "=") + 1;
 }
@@ -45,7 +45,7 @@ const char *signature_setting(uint32_t cause, const struct buffer *settings)
 {
     const char *wanted = signatures[cause].seen.setting;
     FOR_EACH_TEXT (setting, wanted != NULL ? settings : NULL) {
-        if (signature_names_setting(wanted, setting))
+        if (names_setting(wanted, setting))
             return setting;
     }
     return NULL;
@@ -70,18 +70,21 @@ uint32_t signature_find(const struct sighting *seen)
 
 void signature_pick_warning(const char *warnings, char out[static DETAIL_BYTES])
 {
-    text_format(out, DETAIL_BYTES, "%.*s", (int)strcspn(warnings, "\n"), warnings);
+    enum { MUTE = 1, TELLING, DECISIVE } best = 0;
+    out[0] = '\0';
     for (const char *line = warnings; *line != '\0'; line += strcspn(line, "\n"), line += *line == '\n') {
         char warning[DETAIL_BYTES];
         TEXT_SET(warning, "%.*s", (int)strcspn(line, "\n"), line);
-        bool telling = strstr(warning, "Cuda failure") != NULL;
-        FOR_EACH (row, &signatures[0], signature_count)
-            telling |= (row->seen.symptoms & IS_BREAKDOWN) && row->seen.text != NULL &&
-                       holds_any(warning, row->seen.text, false);
-        if (telling) {
-            memcpy(out, warning, DETAIL_BYTES);
-            return;
+        uint32_t weight = strstr(warning, "Cuda failure") != NULL ? TELLING : MUTE;
+        FOR_EACH (row, &signatures[0], signature_count) {
+            if ((row->seen.symptoms & IS_BREAKDOWN) && row->seen.text != NULL &&
+                holds_any(warning, row->seen.text, false))
+                weight =
+                    MAX(weight, (row->traits & CERTAIN) && row->seen.setting == NULL ? DECISIVE : TELLING);
         }
+        if (weight > best)
+            memcpy(out, warning, DETAIL_BYTES);
+        best = MAX(best, weight);
     }
 }
 

@@ -54,15 +54,11 @@ extern const char signature_more_address_space[];
 /* The first row that fits, or 0. */
 uint32_t signature_find(const struct sighting *seen);
 
-/* Whether a setting has a value, and begins with one of the parts of `wanted` that lie between |. */
-bool signature_names_setting(const char *wanted, const char *setting);
-
 /* The first of the settings that the row names, or NULL. */
 const char *signature_setting(uint32_t cause, const struct buffer *settings);
 
-/* Picks from NCCL's warnings, one to a line, the first that tells a cause, or else the very first. Earlier
- * warnings are harmless, such as a plug-in's that finds no adapter of its kind, and later ones only pass the
- * error up. */
+/* Picks from NCCL's warnings, one to a line, the first that tells a certain cause, or else any cause, or else
+ * the very first. Earlier warnings are harmless, such as a plug-in's that finds no adapter of its kind. */
 void signature_pick_warning(const char *warnings, char out[static DETAIL_BYTES]);
 
 /* Gives the finding the row's remedy. */

@@ -12,7 +12,7 @@
  * ends with the output formats. */
 #define OPTIONS(X) \
     X(int64_t, budget_ms, "budget", "D", \
-      "hard limit on everything (default 60s plus --burn): 500ms, 30s, 1.5m", option_duration, \
+      "hard limit on everything (default 60s plus --burn; more from 5 nodes): 500ms, 1.5m", option_duration, \
       .heading = "What to test") \
     X(bool, wait, "wait", NULL, "retry what may still be starting, while enough budget is left", \
       option_switch) \

@@ -11,7 +11,9 @@
 
 enum {
     RUNS_PER_BATCH = 8,
-    TURN_PERIOD_MS = 30, /* which makes a tour about two seconds long */
+    ROUND_TRIPS = 15,       /* an odd number, so that a bit that each flips stays wrong */
+    COPIES_LIMIT_MS = 1000, /* after which the burn waits for them */
+    TURN_PERIOD_MS = 30,    /* which makes a tour about two seconds long */
     MEMORY_PARTS = 16,
     MEMORY_TURNS = 4 * MEMORY_PARTS, /* a pattern and its inverse are each written and verified */
     /* The driver clears freed memory, such as the battery's, for up to half a second. An allocation would
@@ -20,11 +22,14 @@ enum {
 };
 
 static struct tour {
-    struct shapes shapes;
-    struct product product;
     struct probe probe;
+    struct product product;
+    struct shapes shapes;
     struct pieces pieces;
     struct pattern pattern;
+    struct span copied; /* to the host and back to the bytes that follow it */
+    struct pattern copied_pattern;
+    int64_t copied_ms;
     uint32_t slices;
     uint32_t turn;
     uint32_t memory_turn;
@@ -35,9 +40,12 @@ static struct tour {
 static void hold_memory(struct task *task)
 {
     if (task->gpu->kept_count == 0) {
-        tour = (struct tour){shapes_plan(task), .turn = tour.turn, .due_ms = clock_ms()};
+        tour = (struct tour){.shapes = shapes_plan(task), .turn = tour.turn, .due_ms = clock_ms()};
         tour.product = product_open(task, tour.shapes.squares, tour.shapes.count);
         tour.probe = probe_open(task);
+        tour.copied.bytes =
+            task_is_shared(task) || !gpu_host_buffer(task) ? 0 : gpu_host_buffer_bytes(task) / 2;
+        tour.copied.address = tour.copied.bytes > 0 ? gpu_allocate(task, 2 * tour.copied.bytes) : 0;
     }
     if (tour.slices++ == SLICES_BEFORE_MEMORY && (task->step->flags & STEP_WITH_MEMORY))
         pieces_take(task, &tour.pieces,
@@ -62,6 +70,30 @@ static void pass_over_memory(struct task *task, uint32_t turn)
     verify_words(task, "memory");
 }
 
+/* Verifies the last copies to the host and back, and starts more, which run beside the next batches. */
+static void keep_copying(struct task *task)
+{
+    const struct span out = tour.copied, back = {out.address + out.bytes, out.bytes, 0};
+    CUstream stream = task->gpu->side_stream;
+    if (out.bytes == 0 || !task_enter(task, "cuStreamQuery") ||
+        (cu.StreamQuery(stream) == CUDA_ERROR_NOT_READY && clock_ms() - tour.copied_ms < COPIES_LIMIT_MS))
+        return;
+    if (CU(task, StreamSynchronize, stream) && tour.copied_ms != 0) {
+        verify_compare(task, back, tour.copied_pattern);
+        verify_words(task, "copy to the host and back");
+    }
+    tour.copied_pattern = verify_new_pattern(task, tour.turn);
+    tour.copied_ms = clock_ms();
+    verify_fill(task, out, tour.copied_pattern);
+    gpu_wait(task);
+    /* Each trip carries what the last has brought, so an error in any of them stays. */
+    for (uint32_t i = 0; i < ROUND_TRIPS; i++) {
+        (void)CU(task, MemcpyDtoHAsync, task->gpu->host_buffer, (i == 0 ? out : back).address, out.bytes,
+                 stream);
+        (void)CU(task, MemcpyHtoDAsync, back.address, task->gpu->host_buffer, out.bytes, stream);
+    }
+}
+
 /* Each turn has a part of the pass over memory too, so that the mix of work, and with it the power, stays
  * even. */
 static void take_turn(struct task *task)
@@ -76,6 +108,7 @@ static void take_turn(struct task *task)
     }
     if (tour.pieces.count > 0)
         pass_over_memory(task, tour.memory_turn++ % MEMORY_TURNS);
+    keep_copying(task);
     tour.due_ms = MAX(tour.due_ms + TURN_PERIOD_MS, clock_ms() - (int64_t)MEMORY_TURNS * TURN_PERIOD_MS);
 }
 

@@ -11,7 +11,6 @@ enum {
     FIELD_NVLINK_REPLAYS = 161,
     FIELD_NVLINK_RECOVERIES = 162,
     FIELD_NVLINK_CRC_ERRORS = 163,
-    FIELD_NVLINK_STATE = 165, /* 0 inactive, 1 active, 2 asleep */
     FIELD_NVLINK_5_RECOVERIES = 215,
     FIELD_RECOVERY_ACTION = 230,
 };
@@ -106,13 +105,8 @@ static void read_nvlinks(struct task *task, nvmlDevice_t device, int64_t *values
     uint32_t count = 0;
     bool failed;
     for (uint32_t link = 0; link < NVML_NVLINK_MAX_LINKS; link++) {
-        nvmlEnableState_t state;
-        const bool known = NVML(task, DeviceGetNvLinkState, device, link, &state);
-        /* A link that sleeps to save power is sound. NVML does not document what that call says of one. */
-        const bool active =
-            (known && state == NVML_FEATURE_ENABLED) ||
-            sum_fields(task, device, &(nvmlFieldValue_t){FIELD_NVLINK_STATE, .scopeId = link}, 1) > 0;
-        if (!known && !active)
+        const int64_t active = nvlink_is_active(task, device, link);
+        if (active == UNKNOWN)
             continue;
         for (uint32_t i = 0; i < COUNT_OF(counters) && active; i++)
             fields[count++] = (nvmlFieldValue_t){.fieldId = counters[i], .scopeId = link};

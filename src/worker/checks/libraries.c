@@ -1,6 +1,6 @@
 /* Loads the image's own CUDA runtime, cuBLAS and NCCL, and runs verified work through each. Catches one that
  * is missing, broken, shadowed, or built for another driver or GPU. Misses cuDNN, the program's own kernels,
- * and whatever needs a second rank. */
+ * and whatever needs a second node. */
 #include "worker/checks/checks.h"
 #include "worker/libraries/child.h"
 #include "worker/libraries/library.h"

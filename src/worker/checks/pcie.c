@@ -1,11 +1,13 @@
 /* Copies seeded patterns from the GPU and back to it, and times each direction.
- * Catches corrupt or degraded host links. Misses contention between GPUs behind one switch. */
+ * A second step has all GPUs copy both ways at once. Catches corrupt or degraded host links, and GPUs that
+ * starve each other. */
 #include "common/util.h"
 #include "worker/checks/checks.h"
 #include "worker/vendor/sensors.h"
-#include "worker/workloads/verify.h"
+#include "worker/workloads/duplex.h"
 
-enum { SAMPLES = 4 };
+/* Several GPUs copy for long enough to overlap, however unevenly they start. */
+enum { SAMPLES = 4, ALONE_MS = 6, TOGETHER_MS = 30 };
 
 static void verify_on_host(struct task *task, const uint64_t *host, uint64_t words, struct pattern pattern)
 {
@@ -25,6 +27,12 @@ void check_pcie(struct task *task)
 {
     const uint64_t bytes = gpu_host_buffer_bytes(task);
     const struct span span = {gpu_allocate(task, bytes), bytes, 0};
+    if (task->step->flags & STEP_LOAD) {
+        const bool lone = task->step->flags & STEP_LONE;
+        record_measure(task->record, METRIC_PCIE_DUPLEX,
+                       duplex_run(task, span.address, lone ? ALONE_MS : TOGETHER_MS, lone));
+        return;
+    }
     uint64_t *host = gpu_host_buffer(task);
     double down_seconds = 0;
     double up_seconds = 0;

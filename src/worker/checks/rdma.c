@@ -1,14 +1,16 @@
 /* Reads the RDMA ports beside the survey, their error counters before the load, and both after each load.
- * With --expect-rdma it also sends data from each port to itself. judge/rdma.c draws the conclusions.
- * Catches links that trained low, flap or lose packets, and adapters that corrupt data or do not answer.
- * Misses the switches, and ports that are all equally slow at a usual rate. A loopback never reaches the
- * cable. */
+ * With --expect-rdma it also sends data from each port to itself, and the GPUs' workers time that on each
+ * rail. Catches links that trained low, flap or lose packets, and adapters that corrupt data or do not
+ * answer. Misses the switches, and ports that are all equally slow at a usual rate. A loopback never reaches
+ * the cable. */
 #include "common/util.h"
 #include "worker/checks/checks.h"
 #include "worker/host/rdma_ports.h"
-#include "worker/vendor/verbs.h"
+#include "worker/vendor/gpu.h"
+#include "worker/workloads/loopback.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 static void describe(struct task *task, const struct rdma_port *port)
 {
@@ -36,7 +38,7 @@ static void try_loopback(struct task *task, struct rdma_port *port)
 {
     port->loopback = port->is_foreign ? record_of(REASON_SKIPPED, false, "it is neither InfiniBand nor RoCE")
                      : task->stopped  ? record_of(REASON_SKIPPED, false, "libibverbs cannot be used")
-                                      : verbs_loopback(task, port);
+                                      : verbs_loopback(task, port, loopback_try);
     task_describe(task, port->name, "loopback", "%s%s",
                   port->loopback.reason == REASON_SKIPPED ? "not tried: " : "", port->loopback.detail);
 }
@@ -56,9 +58,31 @@ static void try_ports(struct task *task, struct buffer *ports)
     }
 }
 
+/* What goes wrong is the port's affair, so it travels with the port, and the GPU's own record passes. */
+static void time_rail(struct task *task)
+{
+    const char *name = task->step->rdma.first_port;
+    const char *colon = strrchr(name, ':') ?: name;
+    struct rdma_port port = {.number = (uint32_t)strtoul(colon + 1, NULL, 10)};
+    double gbps;
+    TEXT_SET(port.name, "%s", name);
+    TEXT_SET(port.adapter, "%.*s", (int)(colon - name), name);
+    if (!gpu_open(task) || !verbs_load(task))
+        return;
+    port.loopback = verbs_loopback(task, &port, loopback_time);
+    link_send(task->link, FRAME_PORT, &port);
+    if (record_value(&port.loopback, METRIC_LOOPBACK_RATE, &gbps))
+        record_measure(task->record, METRIC_LOOPBACK_RATE, gbps);
+    task_pass(task);
+}
+
 void check_rdma(struct task *task)
 {
     static struct buffer ports;
+    if (task->step->flags & STEP_LOAD) {
+        time_rail(task);
+        return;
+    }
     const bool only_reads = task->step->flags & (STEP_SURVEY | STEP_AFTERWARDS);
     if (only_reads || ports.size == 0)
         rdma_read_ports(task, &ports);

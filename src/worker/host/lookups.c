@@ -2,6 +2,7 @@
 #include "common/host_text.h"
 #include "common/util.h"
 #include "worker/host/host.h"
+#include "worker/host/pcie_path.h"
 
 #include <libgen.h>
 #include <limits.h>
@@ -29,6 +30,8 @@ int64_t host_slot_width(const char *pci)
 void host_describe_gpu(struct gpu_info *gpu)
 {
     char text[1024];
+    TEXT_SET(text, "/sys/bus/pci/devices/%s", gpu->pci);
+    gpu->path = pcie_path_read(text, true);
     glob_t slots = host_find_files("/sys/bus/pci/slots/*/address");
     host_read_file(text, sizeof text, "/proc/driver/nvidia/gpus/%s/information", gpu->pci);
     gpu->minor = (int32_t)MIN(host_parse_keyed_number(text, "Device Minor:"), INT32_MAX);

@@ -2,6 +2,7 @@
 
 #include "common/util.h"
 #include "worker/host/host.h"
+#include "worker/host/pcie_path.h"
 
 #include <glob.h>
 #include <limits.h>
@@ -50,6 +51,9 @@ static void read_port(struct task *task, struct rdma_port *port)
     port->state = rdma_parse_state(port->state_text);
     if (rdma_is_active(port))
         read_line(task, port, "rate", port->rate_text, sizeof port->rate_text);
+    else
+        read_line(task, port, "phys_state", file, sizeof file);
+    port->is_disabled = !rdma_is_active(port) && strstr(file, "Disabled") != NULL;
     port->rate_mbps = rdma_parse_rate(port->rate_text);
     host_read_file(chip, sizeof chip, ADAPTERS "%s/hca_type", port->adapter);
     host_read_file(board, sizeof board, ADAPTERS "%s/board_id", port->adapter);
@@ -67,6 +71,13 @@ static void read_port(struct task *task, struct rdma_port *port)
         read_line(task, port, file, port->interface, sizeof port->interface);
     }
     port->mtu = read_interface_number(port, "mtu");
+    char text[PATH_MAX];
+    /* After its heading, this file begins with the preferred default route. */
+    host_read_file(text, sizeof text, "/proc/net/route");
+    TEXT_SET(file, "\n%s\t00000000\t", port->interface);
+    port->has_default_route = text_starts_with(strchrnul(text, '\n'), file);
+    TEXT_SET(text, ADAPTERS "%s/device", port->adapter);
+    port->path = pcie_path_read(text, false);
     for (enum rdma_counter counter = 0; counter < RDMA_COUNTER_COUNT; counter++)
         port->counters[counter] = UNKNOWN;
 }
@@ -84,6 +95,19 @@ static bool has_device_file(const char *adapter)
     return named && host_has_device(path);
 }
 
+/* B200 and B300 boards manage their NVSwitches through adapters that show as InfiniBand at 100 Gb/s. Their
+ * product data may need root. An smi device is a part of a ConnectX-8 that only its subnet manager uses. */
+static bool is_internal(struct task *task, const struct rdma_port *port)
+{
+    char product[1024] = "";
+    if (port->rate_mbps == 100000 && strcmp(port->link_layer, "InfiniBand") == 0) {
+        enter(task, port, "vpd");
+        host_read_file(product, sizeof product, ADAPTERS "%s/device/vpd", port->adapter);
+    }
+    return text_starts_with(port->adapter, "smi") || strstr(port->model, "NVD0000000079") != NULL ||
+           memmem(product, sizeof product, "SMDL=SW_MNG", strlen("SMDL=SW_MNG")) != NULL;
+}
+
 /* `path` is ADAPTER/ports/NUMBER. Only an SR-IOV function has the link physfn. */
 static void add_port(struct task *task, struct buffer *ports, const char *path, bool function)
 {
@@ -96,7 +120,8 @@ static void add_port(struct task *task, struct buffer *ports, const char *path, 
     if ((access(parent, F_OK) == 0) != function || (function && !has_device_file(port.adapter)))
         return;
     read_port(task, &port);
-    buffer_add(ports, &port, sizeof port);
+    if (!is_internal(task, &port))
+        buffer_add(ports, &port, sizeof port);
 }
 
 static int by_number(const void *a, const void *b)
@@ -129,7 +154,8 @@ static int64_t read_counter(struct task *task, const struct rdma_port *port, enu
     if (counter == RDMA_COUNTER_CARRIER_DOWN)
         return read_interface_number(port, file);
     enter(task, port, file);
-    host_read_file(text, sizeof text, ADAPTERS "%s/ports/%u/counters/%s", port->adapter, port->number, file);
+    host_read_file(text, sizeof text, ADAPTERS "%s/ports/%u/%scounters/%s", port->adapter, port->number,
+                   counter == RDMA_COUNTER_TIMEOUT ? "hw_" : "", file);
     return host_parse_number(text);
 }
 

@@ -112,12 +112,46 @@ static void allow_more_descriptors(void)
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/* NCCL's first call adds its files' settings to the environment, so they can be taken out only after it. */
+static void leave_out(struct task *task)
+{
+    ncclUniqueId unused;
+    if (task->step->without.last == 0 || !task_enter_start(task, "ncclGetUniqueId"))
+        return;
+    ncclGetUniqueId(&unused);
+    for (size_t i = 0; environ[i] != NULL;) {
+        char name[TEXT_BYTES];
+        TEXT_SET(name, "%.*s", (int)strcspn(environ[i], "="), environ[i]);
+        const bool dropped =
+            setting_is_in(task->step->without, environ[i]) && getenv(name) != NULL && unsetenv(name) == 0;
+        i += !dropped;
+    }
+}
+
+int64_t settings_number(const char *name, int64_t otherwise)
+{
+    const char *text = getenv(name);
+    char *end = NULL;
+    const int64_t value = text != NULL ? strtoll(text, &end, 0) : 0;
+    return text != NULL && end != text ? value : otherwise;
+}
+
+bool settings_forbid_gpudirect(void)
+{
+    return is_set_to("NCCL_NET_GDR_LEVEL", "LOC") || is_set_to("NCCL_NET_GDR_LEVEL", "0");
+}
+
 void settings_for_group(struct task *task)
 {
     const struct step *step = task->step;
     if (step->group.size > 1)
         allow_more_descriptors();
     interface_give_to_nccl(step->address);
+    leave_out(task);
+    /* Seven tries of 4.096 us times 2 to this power take 1 s. NCCL's own take 30 s, and with 0 for ever. */
+    const int64_t power = settings_number("NCCL_IB_TIMEOUT", 0);
+    if ((step->flags & STEP_IMPATIENT) && (power <= 0 || power > 15))
+        setenv("NCCL_IB_TIMEOUT", "15", 1);
     /* A graph is made for all GPUs of a node, and NCCL fails on one that names others than the group's. */
     if (step->flags & STEP_PART_OF_NODE)
         override("NCCL_GRAPH_FILE", "/dev/null");

@@ -10,3 +10,8 @@ const char *settings_load(struct task *task);
 
 /* For the communicator of this step. */
 void settings_for_group(struct task *task);
+
+/* Reads a number as NCCL does, and ignores what is none. */
+int64_t settings_number(const char *name, int64_t otherwise);
+
+bool settings_forbid_gpudirect(void);

@@ -1,10 +1,12 @@
 #include "worker/libraries/library.h"
 
+#include "common/util.h"
 #include "worker/host/interface.h"
 #include "worker/task/log.h"
-#include "worker/vendor/gpu.h"
+#include "worker/workloads/verify.h"
 
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <nccl.h>
 #include <string.h>
 
@@ -106,6 +108,58 @@ static void send_to_self(struct task *task, const struct library *library, void 
     CALL(ncclGroupEnd, (void), );
 }
 
+/* One process drives both GPUs. The first sends to the second, and then both take the maximum of what they
+ * hold, which by then is the same. */
+static void run_on_two_gpus(struct task *task, const struct library *library)
+{
+    static struct gpu second;
+    struct step step = *task->step;
+    struct record aside = {0};
+    struct task other = task_aside(task, &aside);
+    struct task *const ranks[] = {task, &other};
+    const uint64_t bytes = task_size(task, 64 * MIB, 64);
+    const struct pattern pattern = verify_new_pattern(task, 'L');
+    ncclComm_t comms[2] = {NULL, NULL};
+    CUdeviceptr in[2];
+    TEXT_SET(step.gpu.uuid, "%s", step.partner);
+    other.step = &step;
+    other.gpu = &second;
+    gpu_open(&other);
+    for (uint32_t i = 0; i < 2; i++) {
+        (void)CU(ranks[i], CtxSetCurrent, ranks[i]->gpu->context);
+        in[i] = gpu_allocate(ranks[i], 2 * bytes);
+        gpu_poison(ranks[i], in[i], 2 * bytes);
+        verify_fill(ranks[i], (struct span){in[i], i == 0 ? bytes : 16, 0}, pattern);
+        gpu_wait(ranks[i]);
+    }
+    if (other.stopped) /* the second GPU's own checks tell why */
+        return;
+    CALL(ncclCommInitAll, (ncclComm_t *, int, const int *), comms, 2,
+         (const int[]){task->gpu->device, second.device});
+    CALL(ncclGroupStart, (void), );
+    CALL(ncclSend, (const void *, size_t, ncclDataType_t, int, ncclComm_t, CUstream), gpu_pointer(in[0]),
+         bytes / 4, ncclFloat32, 1, comms[0], task->gpu->stream);
+    CALL(ncclRecv, (void *, size_t, ncclDataType_t, int, ncclComm_t, CUstream), gpu_pointer(in[1]), bytes / 4,
+         ncclFloat32, 0, comms[1], second.stream);
+    CALL(ncclGroupEnd, (void), );
+    CALL(ncclGroupStart, (void), );
+    for (uint32_t i = 0; i < 2; i++)
+        CALL(ncclAllReduce, (const void *, void *, size_t, ncclDataType_t, ncclRedOp_t, ncclComm_t, CUstream),
+             gpu_pointer(in[i]), gpu_pointer(in[i] + bytes), bytes / 8, ncclUint64, ncclMax, comms[i],
+             ranks[i]->gpu->stream);
+    CALL(ncclGroupEnd, (void), );
+    for (uint32_t i = 2; i-- > 0 && !task->stopped;) {
+        struct tally tally;
+        (void)CU(ranks[i], CtxSetCurrent, ranks[i]->gpu->context);
+        verify_compare(ranks[i], (struct span){in[i] + bytes, bytes, 0}, pattern);
+        if (verify_found_wrong(ranks[i], &tally))
+            library_stop(task, library, REASON_LIBRARY_BROKEN,
+                         "gave %" PRIu64 " wrong words between two GPUs", tally.wrong);
+        if (other.stopped)
+            library_stop(task, library, REASON_LIBRARY_BROKEN, "failed between two GPUs: %s", aside.detail);
+    }
+}
+
 void exercise_library(struct task *task, const struct library *library)
 {
     static void (*const work[LIBRARY_COUNT])(struct task *, const struct library *, void *, float[CELLS]) = {
@@ -127,5 +181,9 @@ void exercise_library(struct task *task, const struct library *library)
         if (got[i] != expected[i])
             library_stop(task, library, REASON_LIBRARY_BROKEN,
                          "gave a wrong answer: value %u is %.9g, not %.9g", i, got[i], expected[i]);
+    }
+    if (library->kind == LIBRARY_NCCL && task->step->partner[0] != '\0' && !task->stopped) {
+        run_on_two_gpus(task, library);
+        (void)CU(task, CtxSetCurrent, task->gpu->context);
     }
 }

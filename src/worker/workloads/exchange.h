@@ -18,10 +18,11 @@ struct exchange {
     uint64_t capacity;   /* of each buffer */
     uint64_t bytes;      /* of the buffers' present use */
     uint32_t round;
-    uint32_t first_shift; /* these three are for exchange_shifts */
+    uint32_t first_shift; /* these four are for exchange_shifts */
     uint32_t last_shift;
     uint32_t parts;
-    bool floats; /* for sums. Integers prove every bit; floats take NCCL's fastest paths. */
+    bool in_pairs; /* ranks whose numbers add up to the shift trade with each other */
+    bool floats;   /* for sums. Integers prove every bit; floats take NCCL's fastest paths. */
 };
 
 struct collective {
@@ -36,6 +37,9 @@ extern const struct collective exchange_sum;
 /* Sends one of the buffer's `parts` to the ranks at each distance from `first_shift` to `last_shift` ahead,
  * and takes as much from those as far behind. */
 extern const struct collective exchange_shifts;
+
+/* Sets the shifts for an all-to-all. */
+void exchange_shift_all(struct exchange *exchange);
 
 /* Allocates the buffers, for the group's communicator. */
 struct exchange exchange_open(struct task *task, uint64_t bytes);

@@ -1,14 +1,27 @@
 /* Direct sends between ranks. Each ordered pair has a stretch of the round's pattern to itself. */
+#include "common/util.h"
 #include "worker/workloads/exchange.h"
+
+/* NCCL sets up buffers for every partner, which thousands of them would exhaust. */
+enum { PARTNER_LIMIT = 127 };
+
+void exchange_shift_all(struct exchange *exchange)
+{
+    exchange->first_shift = 1;
+    exchange->last_shift = MIN(exchange->size - 1, PARTNER_LIMIT);
+    exchange->parts = exchange->last_shift + 1;
+}
 
 static uint32_t ahead(const struct exchange *exchange, uint32_t distance)
 {
-    return (exchange->rank + distance) % exchange->size;
+    return (exchange->in_pairs ? exchange->size + distance - exchange->rank : exchange->rank + distance) %
+           exchange->size;
 }
 
 static uint32_t behind(const struct exchange *exchange, uint32_t distance)
 {
-    return (exchange->rank + exchange->size - distance) % exchange->size;
+    return exchange->in_pairs ? ahead(exchange, distance)
+                              : (exchange->rank + exchange->size - distance) % exchange->size;
 }
 
 static struct span slot(const struct exchange *exchange, CUdeviceptr buffer, uint32_t distance)

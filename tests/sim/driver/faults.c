@@ -68,11 +68,16 @@ static int64_t planted(int32_t gpu, const char *kind, const char *what)
     const size_t length = (size_t)snprintf(name, sizeof name, "%s:%s", kind, what);
     for (const char *at = getenv("SIM_FAULTS"); at != NULL; at = strchr(at, ' ')) {
         at += *at == ' ';
-        if (strncmp(at, name, length) != 0 || strchr("=@ ", at[length]) == NULL)
+        if (strncmp(at, name, length) != 0 || strchr("=@? ", at[length]) == NULL)
             continue;
         char *end = (char *)at + length;
         const int64_t value = *end == '=' ? strtoll(end + 1, &end, 10) : 1;
-        if (*end != '@' || strtol(end + 1, NULL, 10) == gpu)
+        const bool here = *end != '@' || strtol(end + 1, &end, 10) == gpu;
+        char setting[96];
+        snprintf(setting, sizeof setting, "%.*s", *end == '?' ? (int)strcspn(end + 1, " ") : 0,
+                 end + (*end == '?'));
+        if (here &&
+            (setting[0] == '\0' || (getenv(setting + (setting[0] == '!')) != NULL) != (setting[0] == '!')))
             return value;
     }
     return 0;

@@ -3,10 +3,12 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { ALLOCATION_LIMIT = 256, CONTEXT_DIVISOR = 150 };
 
 static const double pcie_gbps = 55;
+static const double duplex_gbps = 50; /* each way, as measured on an H100 */
 
 static struct {
     void *address;
@@ -66,6 +68,25 @@ CUresult cuMemFree(CUdeviceptr address)
     return CUDA_ERROR_INVALID_VALUE;
 }
 
+/* Only the open kernel module has DMA-BUF. */
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,
+                                       CUmemRangeHandleType type, unsigned long long flags)
+{
+    (void)address, (void)bytes, (void)type, (void)flags;
+    BEGIN("cuMemGetHandleForAddressRange");
+    *(int *)handle = dup(STDERR_FILENO);
+    return CUDA_SUCCESS;
+}
+
+bool sim_is_on_gpu(const void *address)
+{
+    for (uint32_t i = 0; i < ALLOCATION_LIMIT; i++) {
+        if (allocations[i].address == address)
+            return true;
+    }
+    return false;
+}
+
 CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags)
 {
     (void)flags;
@@ -85,27 +106,30 @@ CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUs
 }
 
 /* Faults spare the small copies that carry a check's verdict. */
-static CUresult copy(const char *direction, void *to, const void *from, size_t bytes)
+static CUresult copy(const char *direction, void *to, const void *from, size_t bytes, CUstream stream)
 {
+    static uint32_t since_side_copy = UINT8_MAX;
+    since_side_copy = stream == (CUstream)&sim ? since_side_copy + 1 : 0;
     const bool bulk = bytes > 4096;
+    const bool duplex = since_side_copy <= 1;
     if (!bulk || !sim_fault("lose", direction))
         memcpy(to, from, bytes);
-    if (bulk && sim_fault("corrupt", direction))
+    if (bulk && (sim_fault("corrupt", direction) || (duplex && sim_fault("corrupt", "duplex"))))
         ((uint8_t *)to)[bytes - 1] ^= 0x80;
-    sim.clock_ns += (double)bytes / (pcie_gbps * sim_speed(direction));
+    if (since_side_copy > 0)
+        sim.clock_ns +=
+            (double)bytes / ((duplex ? duplex_gbps * sim_speed("duplex") : pcie_gbps) * sim_speed(direction));
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)
 {
-    (void)stream;
     BEGIN("cuMemcpyHtoDAsync");
-    return copy("h2d", host_pointer(to), from, bytes);
+    return copy("h2d", host_pointer(to), from, bytes, stream);
 }
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
 {
-    (void)stream;
     BEGIN("cuMemcpyDtoHAsync");
-    return copy("d2h", to, host_pointer(from), bytes);
+    return copy("d2h", to, host_pointer(from), bytes, stream);
 }

@@ -199,6 +199,7 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t
     fabric->state =
         (nvmlGpuFabricState_t)(sim_is_ready() ? NVML_GPU_FABRIC_STATE_COMPLETED
                                               : reading(device, "fabric", NVML_GPU_FABRIC_STATE_COMPLETED));
+    fabric->clusterUuid[0] = (unsigned char)reading(device, "cluster", 0);
     fabric->status = (nvmlReturn_t)reading(device, "fabric_status", NVML_SUCCESS);
     return status_of(device);
 }
@@ -235,6 +236,8 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
                                                              : NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
         if (field->fieldId == RECOVERY_ACTION)
             field->value.uiVal = reading(device, "recovery_action", 0);
+        else if (field->fieldId == NVML_FI_DEV_MEMORY_TEMP)
+            field->value.ullVal = reading(device, "memory_temperature", 70);
         else if (field->fieldId == NVLINK_CRC_ERRORS)
             field->value.ullVal = field->scopeId == 3 ? reading(device, "nvlink_errors", 5) : 0;
         else if (field->fieldId == NVLINK_STATE)
@@ -244,6 +247,14 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
             field->nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
     }
     return status_of(device);
+}
+
+/* An H100's limit for its memory. */
+nvmlReturn_t nvmlDeviceGetTemperatureThreshold(nvmlDevice_t device, nvmlTemperatureThresholds_t which,
+                                               unsigned *celsius)
+{
+    *celsius = 95;
+    return which == NVML_TEMPERATURE_THRESHOLD_MEM_MAX ? status_of(device) : NVML_ERROR_NOT_SUPPORTED;
 }
 
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)

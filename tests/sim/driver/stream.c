@@ -135,8 +135,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 {
+    static uint32_t count;
     (void)flags;
-    *stream = (CUstream)&sim;
+    *stream = count++ % 2 == 0 ? (CUstream)&sim : (CUstream)&count; /* the clock is the first stream's */
     return CUDA_SUCCESS;
 }
 

@@ -82,6 +82,7 @@ struct id {
 static const void *from;
 static void *to;
 static size_t floats;
+static int ranks = 1;
 
 int ncclGetVersion(int *version)
 {
@@ -107,8 +108,22 @@ int ncclCommInitRank(void **comm, int size, struct id id, int rank)
     return strcmp(id.bytes, own.bytes) != 0 || size != 1 || rank != 0 ? 4 : 0;
 }
 
+int ncclCommInitAll(void **comms, int size, const int *devices)
+{
+    ranks = size;
+    return size == 2 && devices[0] != devices[1] ? 0 : 4;
+}
+
+/* Only the maximum of equal buffers. */
+int ncclAllReduce(const void *in, void *out, size_t count, int type, int operation, void *comm, void *stream)
+{
+    memcpy(out, in, planted("large_messages") ? count : count * 8);
+    return type == 5 && operation == 2 ? 0 : 4;
+}
+
 int ncclGroupStart(void)
 {
+    floats = 0;
     return 0;
 }
 
@@ -116,7 +131,7 @@ int ncclGroupStart(void)
 int ncclSend(const void *buffer, size_t count, int type, int peer, void *comm, void *stream)
 {
     from = buffer;
-    return type == 7 && peer == 0 ? 0 : 4;
+    return type == 7 && peer == ranks - 1 ? 0 : 4;
 }
 #endif
 
@@ -131,7 +146,7 @@ int ncclGroupEnd(void)
 {
     if (!planted("no_kernel"))
         memcpy(to, from, floats * sizeof(float));
-    return 0;
+    return ranks > 1 && planted("two_ranks");
 }
 
 #if VERSION >= 29000

@@ -46,6 +46,10 @@ void fabric_suffer_link(struct condition *condition, const struct ncclComm *comm
     fabric_suffer(condition, link);
     if (other->node != self->node)
         fabric_suffer(condition, "adapter");
+    /* A model's speed is that without a bridge. Two cards that have one reach 20 GB/s for each link. */
+    else if (comm->star.size == 2 && sim_model_fault("sensor", "nvlinks") < 0 &&
+             !sim_fault("speed", "nccl") && sim_has_nvlink(self->gpu, other->gpu))
+        condition->speed *= 20 * (double)sim_fault("sensor", "nvlinks") / (bus_gbps * sim_speed("nccl"));
 }
 
 struct condition fabric_on_ring(const struct ncclComm *comm)
@@ -75,23 +79,28 @@ bool fabric_carry_on(struct ncclComm *comm, bool connected)
 
 bool fabric_agree(struct ncclComm *comm, struct condition own, double bus_bytes)
 {
+    return fabric_agree_with(comm, own, bus_bytes, comm->star.size);
+}
+
+bool fabric_agree_with(struct ncclComm *comm, struct condition own, double bus_bytes, uint32_t partner)
+{
     if (sim.stream_stuck)
         return false;
     struct condition *all = calloc(comm->star.size, sizeof own);
-    bool connected = star_gather(&comm->star, &own, sizeof own, all);
-    for (uint32_t i = 1; i < comm->star.size; i++) {
-        all->speed = all[i].speed < all->speed ? all[i].speed : all->speed;
-        all->stall |= all[i].stall;
+    const bool connected = fabric_share(&comm->star, &own, sizeof own, all);
+    for (uint32_t i = 0; i < comm->star.size && connected; i++) {
+        if ((partner == comm->star.size || partner == i) && all[i].speed < own.speed)
+            own.speed = all[i].speed;
+        own.stall |= all[i].stall;
     }
-    connected = connected && star_scatter(&comm->star, all, 0, sizeof own, all);
-    sim.stream_stuck |= all->stall;
+    sim.stream_stuck |= own.stall;
     /* `wire:mbps` is a network so slow that its time is spent for real. */
     if (sim_fault("wire", "mbps") > 0 && comm->members[0].node != comm->members[comm->star.size - 1].node) {
         const double us = 8 * bus_bytes / (double)sim_fault("wire", "mbps");
         usleep((useconds_t)us);
         sim.clock_ns += 1000 * us;
     }
-    sim.clock_ns += connected ? bus_bytes / (bus_gbps * all->speed) : 0;
+    sim.clock_ns += connected ? bus_bytes / (bus_gbps * own.speed) : 0;
     free(all);
     return fabric_carry_on(comm, connected);
 }

@@ -45,6 +45,9 @@ bool fabric_carry_on(struct ncclComm *comm, bool connected);
 /* Shares the worst of the ranks' conditions, and advances the clock. */
 bool fabric_agree(struct ncclComm *comm, struct condition own, double bus_bytes);
 
+/* Likewise, but only the partner's speed counts, as for pairs that trade side by side. */
+bool fabric_agree_with(struct ncclComm *comm, struct condition own, double bus_bytes, uint32_t partner);
+
 /* Rank 0 gets what every rank sends. */
 bool fabric_contribute(struct ncclComm *comm, struct condition condition, const void *data, size_t bytes,
                        char *all);

@@ -72,6 +72,10 @@ static const struct {
     {"mnnvl", true, ncclSystemError,
      "mnnvl.cc:74 NCCL WARN MNNVL (cliqueSize 8) is available but not working on this system. Check the IMEX "
      "channel configuration"},
+    {"no_imex", true, ncclSystemError,
+     "include/alloc.h:285 NCCL WARN Cuda failure 800 'operation not permitted'\n"
+     "mnnvl.cc:62 NCCL WARN MNNVL (cliqueSize 8) is available but not working on this system. Check the IMEX "
+     "channel configuration (/dev/nvidia-caps-imex-channels)."},
     {"memlock", true, ncclSystemError,
      "misc/ibvwrap.cc:262 NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"},
     {"peermem", true, ncclSystemError,
@@ -104,12 +108,30 @@ static const char *network_transport(void)
                                                                               : "NET/IB/0/GDRDMA";
 }
 
+/* Each try waits 4.096 us times 2 to the power of NCCL_IB_TIMEOUT, or for ever with 0, and the port counts
+ * it. */
+static ncclResult_t drop_packets(void)
+{
+    const int64_t power = sim_setting("NCCL_IB_TIMEOUT", 20);
+    char path[4096];
+    snprintf(path, sizeof path, "%s/sys/class/infiniband/mlx5_%d/ports/1/hw_counters/local_ack_timeout_err",
+             getenv("SIM_ROOT") ?: "/none", sim.gpu);
+    for (int32_t tries = 1; tries <= 7 || power == 0; tries++) {
+        FILE *counter = fopen(path, "r+");
+        if (counter != NULL && fprintf(counter, "%d\n", tries) > 0)
+            fclose(counter);
+        usleep((useconds_t)(4.096 * (double)(1 << (power > 0 ? power : 20))));
+    }
+    return warn(ncclRemoteError, refusals[sizeof refusals / sizeof *refusals - 1].warning);
+}
+
 /* As the real one does since 2.22, it connects, and so fails to, in the first collective. */
 ncclResult_t fabric_begin(struct ncclComm *comm, const char *call)
 {
     const uint32_t size = comm->star.size;
     const uint32_t rank = comm->star.rank;
-    const bool apart = getenv("NCCL_P2P_DISABLE") != NULL || getenv("NCCL_HOSTID") != NULL;
+    const bool by_host = getenv("NCCL_P2P_DISABLE") != NULL;
+    const bool apart = (by_host && getenv("NCCL_SHM_DISABLE") != NULL) || getenv("NCCL_HOSTID") != NULL;
     bool networked = apart && size > 1;
     if (comm->connected)
         return planted_error(call);
@@ -119,8 +141,16 @@ ncclResult_t fabric_begin(struct ncclComm *comm, const char *call)
     if (size > 1)
         printf("NCCL INFO Channel 00/0 : %u[0] -> %u[0] via %s\n", rank, (rank + 1) % size,
                comm->members[(rank + 1) % size].node == comm->members[rank].node && !apart
-                   ? "P2P/CUMEM"
+                   ? by_host ? "SHM/direct/direct" : "P2P/CUMEM"
                    : network_transport());
+    if (size > 1 && sim_fault("connect", "no_sharp")) /* transport/nvls.cc of 2.28.3 */
+        puts("NCCL INFO Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 1 "
+             "'invalid argument'. Proceeding without NVLS support.");
+    for (int64_t ms = networked ? sim_fault("connect", "takes_ms") : 0; ms > 0; ms -= 100, usleep(100000))
+        printf("NCCL INFO Channel 01/0 : %u[0] -> %u[0] [send] via %s\n", rank, (rank + 1) % size,
+               network_transport());
+    if (networked && sim_fault("connect", "drops"))
+        return drop_packets();
     /* With `connect:rails` no switch joins the adapters of one node, which then acts as a dead cable. */
     const bool crosses_rails = sim_fault("connect", "rails") && apart && !has_one_port();
     for (size_t i = 0; i < sizeof refusals / sizeof *refusals; i++) {
@@ -132,9 +162,28 @@ ncclResult_t fabric_begin(struct ncclComm *comm, const char *call)
     return planted_error(call);
 }
 
+/* As misc/param.cc does in the first call. */
+static void read_settings_file(void)
+{
+    static bool done;
+    char text[4096];
+    snprintf(text, sizeof text, "%s/etc/nccl.conf", getenv("SIM_ROOT") ?: "/none");
+    FILE *file = done ? NULL : fopen(text, "r");
+    done = true;
+    while (file != NULL && fgets(text, sizeof text, file) != NULL) {
+        char *value = strchr(text, '=');
+        text[strcspn(text, "\n")] = '\0';
+        if (value != NULL && text[0] != '#' && (*value = '\0') == '\0')
+            setenv(text, value + 1, 0);
+    }
+    if (file != NULL)
+        fclose(file);
+}
+
 /* As bootstrap.cc does, a process keeps the interface that its first call found. */
 static void keep_first_interface(void)
 {
+    read_settings_file();
     static char *first;
     const char *name = getenv("NCCL_SOCKET_IFNAME");
     if (first != NULL)
@@ -257,6 +306,8 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *out, ncclConfig_t *config)
 {
     const struct star *star = &comm->star;
+    if (sim_gpu_count() > 1 && strcmp(getenv("NCCL_GRAPH_FILE") ?: "/dev/null", "/dev/null") != 0)
+        return warn(ncclSystemError, "graph/search.cc:740 NCCL WARN XML Import Channel : dev 1 not found.");
     int *colors = calloc(star->size, sizeof *colors);
     ncclUniqueId *ids = calloc(star->size, sizeof *ids);
     ncclUniqueId id = {{0}};

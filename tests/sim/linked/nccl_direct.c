@@ -82,7 +82,7 @@ static struct condition pack(char *packet)
         memcpy(message + sizeof(uint64_t), group.sends[i].data, group.bytes);
         message[message_bytes() - 1] ^= link.corrupt ? 0x10 : 0;
         all.stall |= link.stall;
-        all.speed = link.speed < all.speed ? link.speed : all.speed;
+        all.speed = i == 0 || link.speed < all.speed ? link.speed : all.speed;
     }
     all.corrupt = false;
     return all;
@@ -130,7 +130,9 @@ ncclResult_t ncclGroupEnd(void)
     char *up = malloc(size * bytes);
     char *down = malloc(size * bytes);
     const struct condition condition = pack(packet);
-    if (fabric_agree(comm, condition, (double)(group.send_count * group.bytes)) &&
+    const bool in_pairs = group.send_count == 1 && group.sends->peer == group.receives->peer;
+    if (fabric_agree_with(comm, condition, (double)(group.send_count * group.bytes),
+                          in_pairs ? group.sends->peer : comm->star.size) &&
         fabric_contribute(comm, condition, packet, bytes, up)) {
         if (comm->star.rank == 0)
             route(up, down, size);

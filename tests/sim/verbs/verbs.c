@@ -12,12 +12,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #define X(result, name, ...) result ibv_##name(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */
 VERBS_CALLS(X)
 #undef X
 
-enum { DEVICE_LIMIT = 256, PAIR_LIMIT = 8, GIDS = 255, LID = 17, KEY = 0x1234 };
+enum { DEVICE_LIMIT = 256, PAIR_LIMIT = 8, GIDS = 255, LID = 17, KEY = 0x1234, LOCAL_PROTECTION_ERROR = 4 };
 
 struct verbs_pd {
     struct verbs_device *device;
@@ -35,6 +36,7 @@ struct pair {
     uint32_t state;
     uint32_t access;
     uint32_t partner;
+    uint32_t port;
     bool addressed;
 };
 
@@ -158,6 +160,27 @@ struct verbs_pd *ibv_alloc_pd(struct verbs_context *context)
     return call(device, __func__) == 0 ? &device->domain : NULL;
 }
 
+static bool has_peer_memory(void)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/sys/module/nvidia_peermem", getenv("SIM_ROOT"));
+    return access(path, F_OK) == 0;
+}
+
+struct verbs_mr *ibv_reg_dmabuf_mr(struct verbs_pd *domain, uint64_t offset, size_t bytes, uint64_t address,
+                                   int fd, int access);
+struct verbs_mr *ibv_reg_dmabuf_mr(struct verbs_pd *domain, uint64_t offset, size_t bytes, uint64_t address,
+                                   int fd, int access)
+{
+    struct verbs_device *device = domain->device;
+    if (call(device, __func__) != 0 || fd < 0 || offset != 0)
+        return NULL;
+    locked_bytes += bytes;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    device->region = (struct region){{.lkey = KEY, .rkey = KEY + 1}, device, (char *)address, bytes, access};
+    return &device->region.shown;
+}
+
 /* As ib_umem_get answers a process without CAP_IPC_LOCK, if the fault asks for that. */
 struct verbs_mr *ibv_reg_mr(struct verbs_pd *domain, void *start, size_t bytes, int access)
 {
@@ -165,6 +188,10 @@ struct verbs_mr *ibv_reg_mr(struct verbs_pd *domain, void *start, size_t bytes, 
     struct rlimit limit;
     if (call(device, __func__) != 0)
         return NULL;
+    if (sim_is_on_gpu(start) && !has_peer_memory()) {
+        errno = EFAULT;
+        return NULL;
+    }
     if (sim_fault_on(device->number, "verbs", "unprivileged") && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
         locked_bytes + bytes > limit.rlim_cur) {
         errno = limit.rlim_cur == 0 ? EPERM : ENOMEM;
@@ -225,6 +252,7 @@ int ibv_modify_qp(struct verbs_qp *shown, struct verbs_qp_attr *settings, int ma
     if (mask & VERBS_QP_ACCESS_FLAGS)
         pair->access = settings->qp_access_flags;
     if (mask & VERBS_QP_AV) {
+        pair->port = settings->ah_attr.port_num;
         pair->partner = settings->dest_qp_num % PAIR_LIMIT;
         pair->addressed = names_itself(pair->device, &settings->ah_attr);
     }
@@ -254,10 +282,19 @@ static uint32_t move(const struct pair *pair, const struct verbs_send_wr *reques
     if (local == NULL || remote == NULL || request->sg_list->lkey != KEY || request->rkey != KEY + 1 ||
         !(partner->access & (uint32_t)device->region.access & needed))
         return VERBS_WC_REM_ACCESS_ERR;
+    const bool on_gpu = sim_is_on_gpu(device->region.start);
+    if (on_gpu && sim_fault_on(device->number, "verbs", "acs"))
+        return LOCAL_PROTECTION_ERROR;
+    /* A healthy port reaches 95% of its rate. */
+    char rate[64] = "";
+    read_file(device, pair->port, "rate", rate);
+    const double percent = (double)(sim_fault_on(device->number, "speed", "rdma") ?: 100);
+    sim.clock_ns += bytes / (0.95 * (strtod(rate, NULL) ?: 400) / 8 * percent / 100);
     char *to = writing ? remote : local;
     if (!sim_fault_on(device->number, "lose", what))
         memmove(to, writing ? local : remote, bytes);
-    if (sim_fault_on(device->number, "corrupt", what))
+    if (sim_fault_on(device->number, "corrupt", what) ||
+        (on_gpu && sim_fault_on(device->number, "corrupt", "gpudirect")))
         to[bytes - 1] ^= 4;
     return (uint32_t)sim_fault_on(device->number, "verbs", "status");
 }

@@ -1,0 +1,74 @@
+/* The PCIe links above the switches, and what is left to each GPU when all copy at once. health.c judges a
+ * GPU's own link. */
+#include "common/util.h"
+#include "supervisor/judge/findings.h"
+
+/* Of a GPU's share of its root port. With all GPUs copying both ways the host's memory is the limit, and
+ * hosts differ widely in that. So these only warn. */
+static const struct floor fair_shares = {1.0 / 6, 0};
+static const struct floor like_shares = {0.5, 0};
+
+struct finding pcie_path_finding(const struct pcie_path *path, const char *device, enum level level)
+{
+    return finding_of(
+        REASON_PCIE_DEGRADED, level,
+        "the PCIe link above %s, on the way to %s, runs at %u GT/s x%u, and both its ends allow "
+        "%u GT/s x%u",
+        path->weak_hop, device, path->speed, path->width, path->most_speed, path->most_width);
+}
+
+static uint32_t count_sharers(const struct node *node, uint32_t rank)
+{
+    const char *root = node_gpu(node, rank)->path.root;
+    uint32_t count = 0;
+    for (uint32_t other = 0; other < node->rank_count; other++)
+        count += other == rank || (root[0] != '\0' && strcmp(node_gpu(node, other)->path.root, root) == 0);
+    return count;
+}
+
+static void judge_contention(struct lag *lag, const struct node *node, uint32_t rank,
+                             const struct figure *own)
+{
+    struct figure alone = *own, others[RANK_LIMIT];
+    uint32_t count = 0;
+    for (uint32_t other = 0; other < node->rank_count; other++) {
+        others[count] = *own;
+        if (node_are_siblings(node, rank, other) && count_sharers(node, other) == count_sharers(node, rank))
+            count += node_value(node, other, own->metric, &others[count].value);
+    }
+    if (count > 0)
+        peers_compare(lag, own, peers_usual(others, count), like_shares, "its siblings', with all copying");
+    if (!node_value(node, rank, METRIC_PCIE_H2D, &alone.value))
+        return;
+    alone.value /= count_sharers(node, rank);
+    peers_compare(lag, own, &alone, fair_shares, "its share of what it copies alone");
+}
+
+void pcie_add_findings(const struct node *node, struct buffer *findings)
+{
+    const struct options *options = node->options;
+    for (uint32_t rank = 0; rank < node->rank_count; rank++) {
+        const struct gpu_info *gpu = node_gpu(node, rank);
+        const enum check check = options_choose(options, CHECK_HEALTH) ? CHECK_HEALTH : CHECK_PCIE;
+        struct figure own = {METRIC_PCIE_DUPLEX, .value = 0};
+        struct lag lag = {0};
+        /* A board may wire a wide port with half its lanes, but a quarter of them has trained so. */
+        if (gpu->path.weak_hop[0] != '\0' && options_choose(options, check) &&
+            !(gpu->flags & (GPU_PASSED_THROUGH | GPU_VIRTUAL | GPU_COHERENT)))
+            findings_add(
+                node, findings, check, (int32_t)rank,
+                pcie_path_finding(&gpu->path, "the GPU",
+                                  floor_nvlinks(gpu) > 0 && 4 * gpu->path.width <= gpu->path.most_width
+                                      ? LEVEL_FAIL
+                                      : LEVEL_WARN));
+        if (!node_value(node, rank, own.metric, &own.value))
+            continue;
+        if (gpu_is_judged(node, rank) && gpu_lag(node, rank, CHECK_PCIE).level == LEVEL_NONE)
+            judge_contention(&lag, node, rank, &own);
+        lag_against_minimum(&lag, &own, options);
+        if (lag.level != LEVEL_NONE)
+            findings_add(
+                node, findings, CHECK_PCIE, (int32_t)rank,
+                finding_advised(lag.finding, "check the switches above the GPUs, and the host's memory"));
+    }
+}

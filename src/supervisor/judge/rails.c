@@ -1,0 +1,178 @@
+#include "supervisor/judge/rails.h"
+
+#include "common/util.h"
+
+/* How likely a port is a rail, as NVIDIA's NVSentinel reasons. */
+enum role { MANAGEMENT, STORAGE, LIKE_A_RAIL, NEAR_OR_INFINIBAND, NEAR_AND_INFINIBAND, ROLE_COUNT };
+
+bool rails_are_alike(const struct rdma_port *a, const struct rdma_port *b)
+{
+    return strcmp(a->link_layer, b->link_layer) == 0 && strcmp(a->model, b->model) == 0;
+}
+
+bool rails_is_on_the_side(const struct buffer *ports, const struct rdma_port *port)
+{
+    bool outclassed = false;
+    FOR_EACH_IN (struct rdma_port, other, ports)
+        outclassed |= other->rate_mbps >= 4 * port->rate_mbps && rdma_is_in_use(port) &&
+                      rdma_is_in_use(other) && !rails_are_alike(port, other);
+    return outclassed && port->rate_mbps > 0 && port->choice != RDMA_NAMED;
+}
+
+static bool is_near(const struct gpu_info *gpu, const struct rdma_port *port)
+{
+    return port->path.root[0] != '\0' && strcmp(gpu->path.root, port->path.root) == 0;
+}
+
+static enum role role_of(const struct node *node, const struct buffer *ports, const struct rdma_port *port)
+{
+    const bool ethernet = strcmp(port->link_layer, "Ethernet") == 0;
+    bool near = false;
+    FOR_EACH (gpu, &node->survey.gpus[0], node->survey.gpu_count)
+        near |= is_near(gpu, port);
+    if (port->has_default_route || rails_is_on_the_side(ports, port))
+        return MANAGEMENT;
+    return near && !ethernet ? NEAR_AND_INFINIBAND : near || !ethernet ? NEAR_OR_INFINIBAND : STORAGE;
+}
+
+/* The least role of a rail. It is the best that there is, unless fewer ports have that than are expected.
+ * Ports that are down count, so that nothing stands in for a dead rail. */
+static enum role find_bar(const struct node *node, const struct buffer *ports, uint8_t *roles)
+{
+    const struct rdma_port *first = (const struct rdma_port *)ports->data;
+    const struct rdma_port *best = NULL;
+    uint32_t counts[ROLE_COUNT] = {0};
+    FOR_EACH_IN (struct rdma_port, port, ports) {
+        roles[port - first] = (uint8_t)role_of(node, ports, port);
+        if (rdma_is_in_use(port) && (best == NULL || roles[port - first] > roles[best - first]))
+            best = port;
+    }
+    const enum role in_use = best != NULL ? roles[best - first] : MANAGEMENT;
+    FOR_EACH_IN (struct rdma_port, port, ports) {
+        if (in_use > MANAGEMENT && rails_are_alike(port, best))
+            roles[port - first] = (uint8_t)MAX(roles[port - first], MIN(in_use, LIKE_A_RAIL));
+        counts[roles[port - first]] += port->choice != RDMA_LEFT_OUT && !port->is_disabled;
+    }
+    enum role bar = node->options->expect_rdma > 0 ? NEAR_AND_INFINIBAND : MIN(in_use, LIKE_A_RAIL);
+    for (uint32_t count = counts[bar]; count < node->options->expect_rdma && bar > MIN(in_use, LIKE_A_RAIL);)
+        count += counts[--bar];
+    return bar;
+}
+
+/* Of the GPUs near the port, the one that has the fewest rails so far. An adapter's planes stay together. */
+static int32_t choose_rank(const struct node *node, const struct buffer *rails, const struct rdma_port *port)
+{
+    uint32_t taken[RANK_LIMIT] = {0};
+    int32_t best = NO_RANK;
+    FOR_EACH_IN (struct rail, rail, rails) {
+        if (strcmp(rail->port->adapter, port->adapter) == 0)
+            return rail->rank;
+        taken[MAX(rail->rank, 0)] += rail->rank >= 0;
+    }
+    for (uint32_t rank = 0; rank < node->rank_count; rank++) {
+        if (is_near(node_gpu(node, rank), port) && (best == NO_RANK || taken[rank] < taken[best]))
+            best = (int32_t)rank;
+    }
+    return best;
+}
+
+struct buffer rails_among(const struct node *node, const struct buffer *ports)
+{
+    struct buffer rails = {0}, roles = {0};
+    const char *last = "";
+    uint32_t enabled = 0;
+    FOR_EACH_IN (struct rdma_port, port, ports)
+        buffer_add(&roles, "", 1);
+    const enum role bar = roles.failed ? MANAGEMENT : find_bar(node, ports, (uint8_t *)roles.data);
+    FOR_EACH (port, (const struct rdma_port *)ports->data, roles.size) {
+        const enum role role = (uint8_t)roles.data[port - (const struct rdma_port *)ports->data];
+        const struct rail rail = {port, choose_rank(node, &rails, port),
+                                  rdma_is_active(port) && strcmp(port->adapter, last) != 0,
+                                  role >= LIKE_A_RAIL || port->choice == RDMA_NAMED};
+        if (role < bar && port->choice != RDMA_NAMED)
+            continue;
+        buffer_add(&rails, &rail, sizeof rail);
+        last = rail.counts ? port->adapter : last;
+        enabled += !port->is_disabled;
+    }
+    /* Whoever expects nearly as many rails as there are ports counts ports, and not adapters. */
+    FOR_ITEMS (struct rail, rail, &rails)
+        rail->counts |= rdma_is_active(rail->port) && 4 * node->options->expect_rdma > 3 * enabled;
+    buffer_free(&roles);
+    return rails;
+}
+
+double rails_gbps(const struct rdma_port *port)
+{
+    const double gbps = (double)MAX(port->rate_mbps, 0) / 8e3;
+    return port->path.gbps > 0 ? MIN(gbps, port->path.gbps) : gbps;
+}
+
+/* NCCL may give a GPU several rails, but need not. */
+struct rail_rating rails_rating(const struct node *node, uint32_t rank)
+{
+    struct buffer rails = rails_among(node, &node->port_readings[0].ports);
+    const float own_gbps = node_gpu(node, rank)->path.gbps;
+    struct rail_rating rating = {0};
+    double sum = 0;
+    uint32_t count = 0;
+    FOR_EACH_IN (struct rail, rail, &rails) {
+        if (!rdma_is_in_use(rail->port) || rails_gbps(rail->port) == 0)
+            continue;
+        sum += rails_gbps(rail->port);
+        count += rail->counts;
+        if (rating.port_mbps == 0 || rail->port->rate_mbps < rating.port_mbps)
+            rating.port_mbps = (uint32_t)rail->port->rate_mbps;
+        if (rail->rank == (int32_t)rank)
+            TEXT_SET(rating.port, "%s", rail->port->adapter);
+    }
+    rating.gbps = (float)(sum / MAX(count, node->rank_count));
+    rating.gbps = own_gbps > 0 ? MIN(rating.gbps, own_gbps) : rating.gbps;
+    buffer_free(&rails);
+    return rating;
+}
+
+const struct record *rails_loopback(const struct node *node, const struct rdma_port *port)
+{
+    FOR_EACH_IN (struct rdma_port, timed, &node->timed_ports) {
+        if (strcmp(timed->name, port->name) == 0)
+            return &timed->loopback;
+    }
+    return NULL;
+}
+
+struct rdma_offer rails_offer(const struct node *node)
+{
+    struct rdma_offer offer = {0};
+    int64_t fastest = INT64_MIN;
+    struct buffer rails = rails_among(node, &node->port_readings[0].ports);
+    FOR_EACH_IN (struct rail, rail, &rails) {
+        const struct rdma_port *port = rail->port;
+        offer.active_ports += rdma_is_active(port);
+        if (!rdma_is_in_use(port) || port->is_foreign || port->rate_mbps < fastest)
+            continue;
+        if (port->rate_mbps > fastest)
+            TEXT_SET(offer.first_port, "%s", port->name);
+        if (port->rate_mbps > fastest || (port->mtu > 0 && port->mtu < offer.least_mtu)) {
+            offer.least_mtu = (int32_t)CLAMP(port->mtu, 0, INT32_MAX);
+            TEXT_SET(offer.interface, "%s", port->interface);
+        }
+        fastest = port->rate_mbps;
+    }
+    buffer_free(&rails);
+    return offer;
+}
+
+uint64_t rails_facts(const struct node *node)
+{
+    struct buffer rails = rails_among(node, &node->port_readings[0].ports);
+    uint64_t facts = 0;
+    FOR_EACH_IN (struct rail, rail, &rails) {
+        facts |= rail->is_certain && rdma_is_in_use(rail->port) ? FACT_RAILS : 0U;
+        /* The kernel names an EFA efa_N, and udev renames it rdmapNsN. */
+        if (text_starts_with(rail->port->adapter, "efa") || text_starts_with(rail->port->adapter, "rdmap"))
+            facts |= FACT_EFA;
+    }
+    buffer_free(&rails);
+    return facts;
+}

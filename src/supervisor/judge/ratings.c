@@ -1,0 +1,190 @@
+#include "supervisor/judge/ratings.h"
+
+#include "common/util.h"
+
+/* A healthy all-reduce of 64 MiB is published at 56 to 98% of its links' sum. No real link has met these
+ * shares here, so they fail only under half of that. */
+static const struct floor rating_shares = {0.4, 0.25};
+
+/* Of the median pair or rail. GPUs that are far from their adapter make rails differ more. */
+static const struct floor pair_shares = {0.8001, 0.4};
+static const struct floor rail_shares = {0.6, 0.4};
+
+/* A mesh of V100s gives each 4 peers, and a board of four gives each 3. More peers need a switch. */
+enum { MESH_PEERS = 4, BOARD_PEERS = 3 };
+
+/* For one link and one way, as in NCCL's graph/topo.h. */
+static double nvlink_gbps(uint32_t architecture)
+{
+    return architecture >= 100 ? 40.1 : architecture >= 90 ? 20.6 : architecture == 86 ? 12 : 20;
+}
+
+static uint32_t peers_within(const struct scope *scope, const struct gpu_info *gpu)
+{
+    uint32_t count = 0;
+    FOR_EACH (unit, scope->units, scope->unit_count)
+        count += unit->gpu->index < RANK_LIMIT && (gpu->nvlink_peers >> unit->gpu->index & 1);
+    return count;
+}
+
+bool ratings_are_all_joined(const struct scope *scope)
+{
+    FOR_EACH (unit, scope->units, scope->unit_count) {
+        if (scope->across || peers_within(scope, unit->gpu) < MAX(scope->unit_count - 1, 1))
+            return false;
+    }
+    return true;
+}
+
+/* Without a switch, a GPU divides its links among its peers, and some of those may be out of sight. */
+static double rate_nvlinks(const struct scope *scope, char source[static DETAIL_BYTES])
+{
+    const bool all_joined = ratings_are_all_joined(scope);
+    double least = -1;
+    FOR_EACH (unit, scope->units, scope->unit_count) {
+        const struct gpu_info *gpu = unit->gpu;
+        const uint32_t peers = (uint32_t)__builtin_popcountll(gpu->nvlink_peers);
+        const bool on_a_board = floor_nvlinks(gpu) > 0 || strstr(gpu->model, "SXM") != NULL;
+        const double share =
+            (gpu->flags & GPU_SWITCHED) || peers > MESH_PEERS
+                ? 1
+                : (double)peers_within(scope, gpu) / MAX(peers, on_a_board ? BOARD_PEERS : 1);
+        const bool in_a_mesh = gpu->architecture < 80 && peers_within(scope, gpu) == MESH_PEERS;
+        const double gbps =
+            all_joined || in_a_mesh ? share * gpu->nvlinks * nvlink_gbps(gpu->architecture) : 0;
+        if (least < 0 || gbps < least)
+            text_format(source, DETAIL_BYTES, "%u NVLinks", gpu->nvlinks);
+        ledger_keep_worst(METRIC_ALLREDUCE_RATE, gbps, &least);
+    }
+    return least;
+}
+
+static const struct rail_rating *rating_of(const struct unit *unit)
+{
+    static const struct rail_rating none;
+    return unit->peer != NULL ? &unit->peer->ranks[__builtin_ctzll(unit->ranks)].rail : &none;
+}
+
+/* The nodes of one NVLink clique should be as fast together as each is by itself. Elsewhere an all-reduce
+ * takes all rails, but is no faster than within the node. */
+static double rate_network(const struct scope *scope, enum metric metric, char source[static DETAIL_BYTES])
+{
+    bool one_clique = metric == METRIC_ALLREDUCE_RATE;
+    double least = -1;
+    FOR_EACH (unit, scope->units, scope->unit_count)
+        one_clique &= unit->clique != 0 && unit->clique == scope->units->clique;
+    FOR_EACH (unit, scope->units, scope->unit_count) {
+        const struct rail_rating *rail = rating_of(unit);
+        const double all = rail->gbps * (metric == METRIC_RAIL_RATE ? 1.0 : unit_rank_count(unit));
+        const bool within = rail->within_gbps > 0 && (one_clique || rail->within_gbps < all);
+        ledger_keep_worst(metric, within ? rail->within_gbps : all, &least);
+    }
+    text_format(source, DETAIL_BYTES, "%s", one_clique ? "NVLink within a node" : "the rails");
+    return least;
+}
+
+/* A large group spends much of its time on latency, which is measured too, and which no rate shortens. */
+static void compare_with_rating(struct lag *lag, const struct scope *scope, const struct trial *trial,
+                                const struct figure *whole)
+{
+    char source[DETAIL_BYTES];
+    double latency_us = 0;
+    const double rated =
+        scope->across ? rate_network(scope, whole->metric, source) : rate_nvlinks(scope, source);
+    const double bytes = scope->ledger.entries[trial->first].assignment.message_bytes;
+    struct figure usual = *whole;
+    ledger_value(trial, whole->metric == METRIC_RAIL_RATE ? METRIC_RAIL_LATENCY : METRIC_ALLREDUCE_LATENCY,
+                 &latency_us);
+    /* Sockets beside rails are a finding of their own. */
+    if (rated <= 0 || strstr(scope->ledger.entries[trial->first].record.transport, "Socket") != NULL)
+        return;
+    usual.value = bytes / (bytes / rated + 1e3 * latency_us);
+    peers_compare(lag, whole, &usual, rating_shares, "what the %.3g GB/s of %s allow", rated, source);
+}
+
+/* Equal links are needed, which GPUs have from Ampere on. The upper quartile stays sound even where one of
+ * three GPUs slows two of the three pairs. */
+static void compare_pairs(struct lag *lag, const struct scope *scope, const struct trial *trial,
+                          const struct figure *whole)
+{
+    const struct entry *entries = scope->ledger.entries + trial->first;
+    const uint32_t size = trial->count;
+    double speeds[PAIR_LIMIT * PAIR_LIMIT];
+    uint32_t count = 0, slowest = 1;
+    if (size < 3 || size > PAIR_LIMIT || !ratings_are_all_joined(scope) ||
+        scope->units->gpu->architecture < 80)
+        return;
+    for (uint32_t i = 0; i < size * size; i++) {
+        if (i / size == i % size)
+            continue;
+        speeds[count++] = entries[i / size].record.pair_gbps[i % size];
+        slowest = speeds[count - 1] < entries[slowest / size].record.pair_gbps[slowest % size] ? i : slowest;
+    }
+    sort_ascending(speeds, count);
+    struct figure usual = *whole;
+    usual.value = speeds[count * 3 / 4];
+    peers_compare(lag, whole, &usual, pair_shares, "the other pairs', between %.40s and %.40s",
+                  scope->units[slowest / size].name, scope->units[slowest % size].name);
+}
+
+void ratings_name_rail(const struct scope *scope, int32_t rank, char *out, size_t size)
+{
+    const struct peer *peer = scope->units[scope_unit_of(scope, rank)].peer;
+    const struct rank_summary *own = peer != NULL ? &peer->ranks[rank % RANK_LIMIT] : NULL;
+    if (own != NULL)
+        text_append(out, size, " gpu %u%s%s of node %d", own->gpu.index,
+                    own->rail.port[0] != '\0' ? " and " : "", own->rail.port, rank / RANK_LIMIT);
+}
+
+/* Among more nodes, pairs of them find the rail, and also which end it is. */
+static void compare_rails(struct lag *lag, const struct scope *scope, const struct trial *trial,
+                          const struct figure *whole)
+{
+    const struct entry *entries = scope->ledger.entries + trial->first;
+    const uint32_t first_count = unit_rank_count(&scope->units[0]);
+    const uint32_t rails = MIN(first_count, trial->count - first_count);
+    double speeds[RANK_LIMIT] = {0};
+    char ends[DETAIL_BYTES / 2] = "";
+    uint32_t slowest = 0;
+    for (uint32_t i = 0; i < rails; i++) {
+        record_value(&entries[i].record, METRIC_RAIL_RATE, &speeds[i]);
+        slowest = speeds[i] < speeds[slowest] ? i : slowest;
+    }
+    sort_ascending(speeds, rails);
+    struct figure usual = *whole;
+    usual.value = speeds[rails * 3 / 4];
+    ratings_name_rail(scope, entries[slowest].assignment.rank, ends, sizeof ends);
+    TEXT_ADD(ends, " to");
+    ratings_name_rail(scope, entries[first_count + slowest].assignment.rank, ends, sizeof ends);
+    if (rails > 1)
+        peers_compare(lag, whole, &usual, rail_shares, "the other rails', from%s", ends);
+}
+
+void ratings_compare(struct lag *lag, const struct scope *scope, const struct trial *trial,
+                     const struct figure *whole)
+{
+    FOR_EACH (unit, scope->units, scope->unit_count) {
+        if (!unit->judged)
+            return;
+    }
+    if (whole->metric == METRIC_P2P_RATE)
+        compare_pairs(lag, scope, trial, whole);
+    if (whole->metric == METRIC_RAIL_RATE && scope->unit_count == 2)
+        compare_rails(lag, scope, trial, whole);
+    if (whole->metric == METRIC_RAIL_RATE || whole->metric == METRIC_ALLREDUCE_RATE)
+        compare_with_rating(lag, scope, trial, whole);
+}
+
+void ratings_describe(const struct scope *scope, struct finding *finding)
+{
+    double slowest = -1;
+    FOR_EACH (unit, scope->units, scope->unit_count) {
+        if (scope->across && rating_of(unit)->port_mbps > 0)
+            ledger_keep_worst(METRIC_RAIL_RATE, rating_of(unit)->port_mbps, &slowest);
+    }
+    if (slowest > 0)
+        TEXT_ADD(finding->detail, "; the slowest rail's link rate is %g Gb/s", slowest / 1e3);
+    if (!scope->across && (scope->units->gpu->flags & GPU_NVLINKS_OFF))
+        TEXT_ADD(finding->detail, "; the NVLinks of %s are inactive, as without a bridge",
+                 scope->units->name);
+}
