@@ -30,7 +30,7 @@ Usage: ./build.sh [--arch LIST] [--slim] [--cpu aarch64] [COMMAND]
 For build, run and package, --arch 80,90 keeps only the code for those GPUs, and --slim makes build/selftest
 the slim file too, which leaves cuBLASLt out.
 For build and sim, --cpu aarch64 cross-builds on x86-64, into build/aarch64/build.
-CUDA_HOME and NCCL_HOME name an installed toolkit. See docs/building.md.
+CUDA_HOME and NCCL_HOME name an installed toolkit. See docs/internals/building.md.
 EOF
 }
 

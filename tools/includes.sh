@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# includes.sh [ROOT]: fails on an include that points the wrong way. docs/design.md says what each folder is for.
+# includes.sh [ROOT]: fails on an include that points the wrong way.
+# docs/internals/design.md says what each folder is for.
 set -euo pipefail
 cd "${1:-$(dirname "$0")/..}"
 

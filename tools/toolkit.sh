@@ -166,7 +166,7 @@ describe_toolkit() {
     nccl_architectures=$(covered_by libnccl_static.a "${architectures[@]}")
     say "building with ${toolkit[nvcc]} for architectures ${architectures[*]}"
     [ "$nccl_architectures" = "${architectures[*]}" ] ||
-        say "this NCCL has code only for ${nccl_architectures:-others}; see Architectures in docs/building.md"
+        say "this NCCL has code only for ${nccl_architectures:-others}; see docs/install.md"
     cat >build/toolkit.mk <<EOF
 $identity
 NVCC := ${toolkit[nvcc]}

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SELFTEST_VERSION "0.3.0"
+#define SELFTEST_VERSION "0.4.0"
 
 enum { BUILD_PART_COUNT = 3 };
 

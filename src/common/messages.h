@@ -1,4 +1,4 @@
-/* What the nodes' supervisors say to node 0 and it to them. docs/cluster.md gives the sequence. */
+/* What the nodes' supervisors say to node 0 and it to them. docs/internals/design.md gives the order. */
 #pragma once
 
 #include "common/protocol.h"

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-/* X(ID, name in the report). The names are interface; docs/health.md explains them. */
+/* X(ID, name in the report). The names are interface; docs/internals/health.md explains them. */
 #define READINGS(X) \
     X(ECC_CORRECTED, ecc_corrected) \
     X(ECC_UNCORRECTED, ecc_uncorrected) \

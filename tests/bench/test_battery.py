@@ -1,4 +1,4 @@
-"""The benchmark on a GPU: prints the figures of docs/figures.md, and holds an H100 or H200 to its bars.
+"""The benchmark on a GPU: prints the figures of docs/internals/figures.md, and holds Hopper to its bars.
 
 Each test prints its figures before it judges them, and can be chosen with -k. They share their runs.
 """

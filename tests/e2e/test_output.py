@@ -7,7 +7,7 @@ import re
 import subprocess
 
 import pytest
-from harness import ROOT, SIM, Running, environment, parse_line, read_report, validated
+from harness import Running, environment, parse_line, read_report, validated
 
 pytestmark = pytest.mark.usefixtures("small_gpus")
 
@@ -91,32 +91,3 @@ def test_a_terminal_shows_what_is_running(program):
         screen += os.read(reader, 4096)
     os.close(reader)
     assert b"\r\x1b[Kpass     launch" in screen and running.process.poll() is None
-
-
-def documented(page):
-    return set(re.findall(r"`(-*[a-z0-9_-]+)", (ROOT / "docs" / page).read_text()))
-
-
-def test_the_manual_covers_the_tables():
-    def printed(option):
-        return subprocess.check_output([SIM, option], text=True)
-
-    options = set(re.findall(r"^  (?:-., )?(--[a-z-]+)", printed("--help"), re.M))
-    assert len(options) >= 18 and options <= documented("options.md")
-    names = set(re.findall(r"^([a-z0-9_]+) ", printed("--list"), re.M))
-    assert {"gemm", "memory_gbps"} <= names <= documented("checks.md")
-    readings = re.findall(r"X\([A-Z_]+, ([a-z_]+)\)", (ROOT / "src/common/readings.h").read_text())
-    assert len(readings) > 25 and set(readings) <= documented("health.md")
-
-
-def test_every_reason_has_its_entry_and_its_remedy():
-    source = (ROOT / "src/common/reasons.h").read_text().replace("\\\n", "")
-    source = source.partition("#define REASONS(")[2].partition('"skipped"')[2]  # the rest are findings
-    table = re.findall(r'X\(\w+, "(\w+)", ([A-Z]+),[^"]+"([^"]+)"\)', source)
-    entries = [
-        (name, section.split()[0], remedy.lower())
-        for section in (ROOT / "docs/troubleshooting.md").read_text().split("\n## ")
-        for name, remedy in re.findall(r"^\| `(\w+)` \| .{8,} \| .{4,} \| (.+)\. \|$", section, re.M)
-    ]
-    assert len(table) > 60
-    assert sorted(entries) == sorted((name, status.lower(), remedy.lower()) for name, status, remedy in table)

@@ -1,4 +1,5 @@
-/* What the simulator's parts share. It lives in the fake libcuda.so.1. docs/simulator.md lists the settings.
+/* What the simulator's parts share. It lives in the fake libcuda.so.1.
+ * docs/internals/simulator.md lists the settings.
  */
 #pragma once
 

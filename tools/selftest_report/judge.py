@@ -31,8 +31,8 @@ class Rule(NamedTuple):
 
 
 # The first match holds. From run to run, a healthy H100's own figures fell up to 4% below their median, and
-# those of its host far more (docs/figures.md), which the fleet's noise must cover. The links' spread is
-# unknown, so they get the margin at which selftest warns. What matches no rule is shown, and not judged.
+# those of its host far more (docs/internals/figures.md), which the fleet's noise must cover. The links'
+# spread is unknown, so they get the margin at which selftest warns. What matches no rule is only shown.
 RULES = (
     Rule("launch_per_s", 0.30, of_host=True),
     Rule("pcie_*_gbps", 0.20, of_host=True),

@@ -36,7 +36,7 @@ enum { FULL_NODE = 8 };
 static const double least_launches_per_s = 20000;
 static const double least_pcie_gbps = 5;
 
-/* Healthy figures. docs/hardware.md gives their sources. */
+/* Healthy figures. docs/internals/verdicts.md gives their sources. */
 static const struct healthy {
     const char *model; /* the end of the name, from the start of a word */
     enum metric metric;
@@ -89,7 +89,8 @@ static const struct healthy own_products[] = {
 };
 
 /* FLOP per multiprocessor and clock, with sums in fp32. The first row that fits counts. Where the cards of an
- * architecture differ, its last row is that of the slower ones. docs/hardware.md gives the sources. */
+ * architecture differ, its last row is that of the slower ones.
+ * docs/internals/verdicts.md gives the sources. */
 static const struct rates {
     uint32_t first, last; /* architectures */
     const char *word;     /* of the name, or NULL for any */

@@ -1,5 +1,5 @@
 /* What is seen; then its reason, traits, meaning and remedy. The first row that fits counts.
- * docs/causes.md lists them for operators, with their sources. */
+ * docs/internals/verdicts.md gives their sources. */
 #include "common/util.h"
 #include "supervisor/judge/signatures.h"
 

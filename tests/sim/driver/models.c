@@ -6,7 +6,7 @@
  *   dcgm   NVIDIA/DCGM, diag-skus.yaml.in: its floor for memory, divided by 0.75
  *   mag    mag-/gpu_benchmark: 16-bit products of the best shape
  *   stas   stas00/ml-engineering: the same, and the memory's rated speed
- *   table  docs/hardware.md, which also gives the sources of the NVLinks
+ *   table  src/supervisor/judge/floors.c, whose sources are in docs/internals/verdicts.md
  *   run    selftest's own figures on that GPU
  *
  * A value in D() is derived. Unless its row says otherwise: `sm` runs at the speed of a product before
@@ -81,7 +81,7 @@ static const struct model models[] = {
     /* db; table, with the A100 SXM's product for the A800 */
     {"NVIDIA A100-PCIE-40GB",    80,  108, 1410, 1215,    5120,    2,   4, 16, 0, false, 250,  256,    D(256), 1293,    D(13)},
     {"NVIDIA A800-SXM4-80GB",    80,  108, 1410, 1593,    5120,    2,   4, 16, 8, false, 400,  D(254), D(254), D(1733), D(160)},
-    /* db; table for the memory of the first four. A product runs at 60% of the peak in docs/hardware.md. */
+    /* db; table for the memory of the first four. A product runs at 60% of the peak in floors.c. */
     {"NVIDIA A10",               86,  72,  1695, 6251,    384,     32,  4, 16, 0, false, 150,  D(75),  D(75),  485,     D(13)},
     {"NVIDIA A30",               80,  56,  1440, 1215,    3072,    2,   4, 16, 0, false, 165,  D(99),  D(99),  780,     D(13)},
     {"NVIDIA A40",               86,  84,  1740, 7251,    384,     64,  4, 16, 0, false, 300,  D(90),  D(90),  565,     D(13)},
