@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from itertools import chain
+from itertools import chain, compress
 from statistics import NormalDist, median
 from typing import NamedTuple
 
@@ -119,10 +120,10 @@ def _find_lags(group: Distribution, comparisons: int) -> None:
         group.limit = limit = max(middle + noise, middle / (1 - rule.margin))
     else:
         group.limit = limit = min(middle - noise, middle * (1 - rule.margin))
-    for owner, value in zip(group.owners, group.values):
-        if value > limit if rule.is_time else value < limit:
-            speed = middle / value if rule.is_time else value / middle
-            group.lags.append(Lag(*owner, group.metric, value, middle, speed))
+    is_past = functools.partial(operator.lt if rule.is_time else operator.gt, limit)
+    for owner, value in compress(zip(group.owners, group.values), map(is_past, group.values)):
+        speed = middle / value if rule.is_time else value / middle
+        group.lags.append(Lag(*owner, group.metric, value, middle, speed))
 
 
 class Layout(NamedTuple):

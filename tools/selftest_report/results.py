@@ -54,10 +54,12 @@ class Fields:
         return value
 
     def text(self, key: str) -> str:
-        return printable(self.get(key, ""))
+        value = self.values.get(key)
+        return printable(value if type(value) is str else self.get(key, ""))
 
     def part(self, key: str) -> Fields:
-        return Fields(self.get(key, {}), key)
+        value = self.values.get(key)
+        return Fields({} if value is None else value, key)
 
     def parts(self, key: str) -> list[Fields]:
         return [Fields(value, f"an entry of {key}") for value in self.get(key, list[object]())]

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
-from itertools import groupby
+from itertools import chain, groupby
+from operator import itemgetter
 
 from .files import Fleet
 from .history import natural
@@ -228,7 +229,8 @@ class Summary:
 
     def _notes(self, tested: list[Node], is_unchanged: bool) -> list[str]:
         """What was left out, so that silence is not taken for a pass."""
-        compared = {id(node) for g in self.distributions if g.limit is not None for node, _ in g.owners}
+        owners = chain.from_iterable(g.owners for g in self.distributions if g.limit is not None)
+        compared = set(map(id, map(itemgetter(0), owners)))
         left_out = {
             "replaced by later ones": (self.fleet.superseded, "result"),
             "not compared for speed (shared, rehearsed, or too few alike)": (
