@@ -34,6 +34,9 @@ static struct shape brief(struct shape shape)
 
 static struct round usual_round(struct shape square, enum filling filling)
 {
+    /* A quarter of the depth still times a slow type for over half a millisecond. */
+    if (build_info.slim && square.element >= ELEMENT_TF32 && square.depth >= PRODUCT_DEPTH_LIMIT / 2)
+        square.depth /= 4;
     return (struct round){build_info.slim && filling != FILLING_DENSE ? brief(square) : square,
                           .filling = filling};
 }
