@@ -3,8 +3,6 @@
 
 #include "common/reasons.h"
 
-#include <stdbool.h>
-
 enum check_trait {
     TRAIT_ALONE = 1 << 0,     /* one GPU at a time, because they share what is measured */
     TRAIT_GROUP = 1 << 1,     /* runs on a communicator */
@@ -18,7 +16,6 @@ enum check_trait {
     TRAIT_ONCE = 1 << 9,      /* runs once for the node, in a worker of its own, and blames no GPU */
     TRAIT_AGAIN = 1 << 10,    /* runs once more after each load */
     TRAIT_COLLECTIVE = TRAIT_GROUP | TRAIT_PAIR | TRAIT_DATA,
-
 };
 
 /* X(ID, name, family, traits, reason when slow, what it proves), in the order of the battery.
@@ -120,39 +117,29 @@ enum metric_kind {
     X(BURN_CLOCK, "burn_clock_mhz", BURN, FIGURE, "clock", "MHz") \
     X(BURN_THROTTLED, "burn_throttled_pct", BURN, COST, "throttled", "% of the time")
 
-enum check {
 #define X(id, ...) CHECK_##id,
-    CHECKS(X)
+enum check { CHECKS(X) CHECK_COUNT, CHECK_NONE = CHECK_COUNT };
 #undef X
-        CHECK_COUNT,
-    CHECK_NONE = CHECK_COUNT
-};
 
-enum metric {
 #define X(id, ...) METRIC_##id,
-    METRICS(X)
+enum metric { METRICS(X) METRIC_COUNT };
 #undef X
-        METRIC_COUNT
-};
 
-struct check_info {
+extern const struct check_info {
     const char *name;
     const char *family;
     uint32_t traits;
     enum reason slow; /* REASON_OK if the check has no speed */
     const char *proves;
-};
+} checks[CHECK_COUNT];
 
-struct metric_info {
+extern const struct metric_info {
     const char *name;
     enum check check;
     enum metric_kind kind;
     const char *label;
     const char *unit;
-};
-
-extern const struct check_info checks[CHECK_COUNT];
-extern const struct metric_info metrics[METRIC_COUNT];
+} metrics[METRIC_COUNT];
 
 static inline bool check_is(uint32_t check, uint32_t traits)
 {

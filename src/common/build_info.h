@@ -3,9 +3,6 @@
 
 #include "common/battery.h"
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #define SELFTEST_VERSION "0.4.0"
 
 enum { BUILD_PART_COUNT = 3 };

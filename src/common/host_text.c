@@ -5,18 +5,15 @@
 #include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 
 static const char decimal[] = "0123456789";
 
 bool host_read_file(char *out, size_t size, const char *path_format, ...)
 {
+    char below[PATH_MAX];
     char path[PATH_MAX];
-    va_list arguments;
-    TEXT_SET(path, "%s", host_root());
-    va_start(arguments, path_format);
-    text_vformat(path + strlen(path), sizeof path - strlen(path), path_format, arguments);
-    va_end(arguments);
+    TEXT_SET_FROM(below, path_format);
+    TEXT_SET(path, "%s%s", host_root(), below);
     return text_read_file(path, out, size);
 }
 

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -66,13 +65,6 @@ static bool fill(struct link *link, size_t size)
     return !link->broken;
 }
 
-#define ANY(payload) true
-#define X(id, name, accept) (frame->type == FRAME_##id && accept(&frame->as.name)) ||
-static bool accept_payload(struct frame *frame)
-{
-    return FRAMES(X) false;
-}
-
 bool link_receive(struct link *link, struct frame *frame)
 {
     struct header header;
@@ -86,7 +78,7 @@ bool link_receive(struct link *link, struct frame *frame)
     frame->type = (enum frame_type)header.type;
     memcpy(&frame->as, link->in.data + sizeof header, header.size);
     buffer_drop_front(&link->in, sizeof header + header.size);
-    link->broken = !accept_payload(frame);
+    link->broken = !frame_accept(frame);
     return !link->broken;
 }
 

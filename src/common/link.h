@@ -5,7 +5,7 @@
 #include "common/messages.h"
 #include "common/rdma.h"
 
-/* X(ID, structure and member, its check on arrival). The hello stays first, since all builds must read it. */
+/* X(ID, structure and member, its check in accept.c). The hello stays first: all builds must read it. */
 #define FRAMES(X) \
     X(HELLO, hello, hello_accept) \
     X(STEP, step, ANY) \
@@ -26,12 +26,9 @@
     X(PORT, rdma_port, rdma_port_accept) \
     X(SETTING, setting, setting_accept)
 
-enum frame_type {
-    FRAME_NONE,
 #define X(id, name, accept) FRAME_##id,
-    FRAMES(X)
+enum frame_type { FRAME_NONE, FRAMES(X) };
 #undef X
-};
 
 struct frame {
     enum frame_type type;
@@ -41,6 +38,9 @@ struct frame {
 #undef X
     } as;
 };
+
+/* Checks the ranges of a frame that has arrived, and terminates its strings. */
+bool frame_accept(struct frame *frame);
 
 struct link {
     int fd;

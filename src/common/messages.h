@@ -3,6 +3,8 @@
 
 #include "common/protocol.h"
 
+#include <string.h>
+
 enum {
     NODE_LIMIT = 4096,
     ANY_NODE = -1,
@@ -46,6 +48,16 @@ struct results {
     uint8_t states[CHECK_LIMIT];
     float metrics[METRIC_LIMIT]; /* negative where there is none */
 };
+
+/* Nothing run, and no figures. */
+static inline struct results results_none(void)
+{
+    struct results results;
+    memset(results.states, STATE_NOT_RUN, sizeof results.states);
+    for (uint32_t i = 0; i < METRIC_LIMIT; i++)
+        results.metrics[i] = -1;
+    return results;
+}
 
 /* What a node's rails offer to one of its ranks. What is unknown is 0 or "". */
 struct rail_rating {
@@ -200,16 +212,3 @@ struct conclusion {
     char transport[TRANSPORT_BYTES];
     struct crew crew;
 };
-
-/* Nothing run, and no figures. */
-struct results results_none(void);
-
-/* These check a received structure's ranges and terminate its strings. */
-bool hello_accept(struct hello *hello);
-bool rank_summary_accept(struct rank_summary *summary);
-bool finding_accept(struct finding *finding);
-bool order_accept(const struct order *order);
-bool news_accept(struct news *news);
-bool setting_accept(struct setting *setting);
-bool hosts_accept(struct hosts *hosts);
-bool conclusion_accept(struct conclusion *conclusion);

@@ -4,7 +4,6 @@
 
 #include <math.h>
 #include <nvml.h>
-#include <string.h>
 
 struct record record_of(enum reason reason, bool advisory, const char *format, ...)
 {
@@ -105,57 +104,4 @@ bool record_value(const struct record *record, enum metric metric, double *value
         }
     }
     return false;
-}
-
-bool record_accept(struct record *record)
-{
-    TERMINATE(record->transport);
-    TERMINATE(record->call);
-    TERMINATE(record->detail);
-    if (record->reason >= REASON_COUNT || record->quoted_at >= DETAIL_BYTES ||
-        record->measure_count > RECORD_METRICS)
-        return false;
-    for (uint32_t i = 0; i < record->measure_count; i++) {
-        const struct measure *measure = &record->measures[i];
-        if (measure->metric >= METRIC_COUNT || !isfinite(measure->value) || measure->value < 0)
-            return false;
-    }
-    return true;
-}
-
-void gpu_info_accept(struct gpu_info *gpu)
-{
-    TERMINATE(gpu->uuid);
-    TERMINATE(gpu->pci);
-    TERMINATE(gpu->model);
-    TERMINATE(gpu->serial);
-    TERMINATE(gpu->vbios);
-    TERMINATE(gpu->part_number);
-    TERMINATE(gpu->slot);
-    TERMINATE(gpu->path.weak_hop);
-    TERMINATE(gpu->path.root);
-}
-
-bool item_accept(struct item *item)
-{
-    TERMINATE(item->name);
-    TERMINATE(item->key);
-    TERMINATE(item->text);
-    return true;
-}
-
-bool survey_accept(struct survey *survey)
-{
-    TERMINATE(survey->driver);
-    TERMINATE(survey->denied);
-    TERMINATE(survey->nvml_trouble);
-    TERMINATE(survey->lost);
-    TERMINATE(survey->settings);
-    for (uint32_t i = 0; i < RANK_LIMIT; i++) {
-        gpu_info_accept(&survey->gpus[i]);
-        TERMINATE(survey->listed[i].pci);
-        TERMINATE(survey->listed[i].driver);
-        TERMINATE(survey->listed[i].device_id);
-    }
-    return survey->gpu_count <= RANK_LIMIT && survey->listed_count <= RANK_LIMIT;
 }

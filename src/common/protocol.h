@@ -7,9 +7,6 @@
 #include "common/nccl_settings.h"
 #include "common/text.h"
 
-#include <stdbool.h>
-#include <stdint.h>
-
 enum {
     RANK_LIMIT = 64, /* on one node; also the most GPUs */
     GROUP_ID_BYTES = 128,
@@ -290,11 +287,3 @@ bool record_stopped(const struct record *record);
 
 void record_measure(struct record *record, enum metric metric, double value);
 bool record_value(const struct record *record, enum metric metric, double *value);
-
-#define TERMINATE(array) ((array)[sizeof(array) - 1] = '\0')
-
-/* These check a received structure's ranges and terminate its strings. */
-bool record_accept(struct record *record);
-bool item_accept(struct item *item);
-bool survey_accept(struct survey *survey);
-void gpu_info_accept(struct gpu_info *gpu);

@@ -3,7 +3,6 @@
 #include "common/util.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 const struct rdma_counter_row rdma_counters[RDMA_COUNTER_COUNT] = {
 #define X(id, ...) {__VA_ARGS__},
@@ -48,20 +47,6 @@ enum rdma_choice rdma_parse_choice(const char *list, const char *adapter, uint32
     }
     match = empty ? RDMA_ALLOWED : match;
     return !excluding ? match : match == RDMA_LEFT_OUT ? RDMA_ALLOWED : RDMA_LEFT_OUT;
-}
-
-bool rdma_port_accept(struct rdma_port *port)
-{
-    TERMINATE(port->adapter);
-    TERMINATE(port->name);
-    TERMINATE(port->state_text);
-    TERMINATE(port->rate_text);
-    TERMINATE(port->link_layer);
-    TERMINATE(port->model);
-    TERMINATE(port->interface);
-    TERMINATE(port->path.weak_hop);
-    TERMINATE(port->path.root);
-    return record_accept(&port->loopback);
 }
 
 bool rdma_is_active(const struct rdma_port *port)

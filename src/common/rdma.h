@@ -33,21 +33,16 @@ enum rdma_choice rdma_parse_choice(const char *list, const char *adapter, uint32
     X(OVERRUN, "excessive_buffer_overrun_errors", 10, 1, 0) \
     X(TIMEOUT, "local_ack_timeout_err", INT64_MAX, INT64_MAX, 0)
 
-enum rdma_counter {
 #define X(id, ...) RDMA_COUNTER_##id,
-    RDMA_COUNTERS(X)
+enum rdma_counter { RDMA_COUNTERS(X) RDMA_COUNTER_COUNT };
 #undef X
-        RDMA_COUNTER_COUNT
-};
 
-struct rdma_counter_row {
+extern const struct rdma_counter_row {
     const char *file;
     int64_t history;
     int64_t blip;
     int64_t per_hour;
-};
-
-extern const struct rdma_counter_row rdma_counters[RDMA_COUNTER_COUNT];
+} rdma_counters[RDMA_COUNTER_COUNT];
 
 /* What cannot be read is "" or UNKNOWN. */
 struct rdma_port {
@@ -71,8 +66,6 @@ struct rdma_port {
     struct pcie_path path;
     struct record loopback;
 };
-
-bool rdma_port_accept(struct rdma_port *port);
 
 bool rdma_is_active(const struct rdma_port *port);
 

@@ -3,8 +3,6 @@
 
 #include "common/reasons.h"
 
-#include <stdbool.h>
-
 /* X(ID, name in the report). The names are interface; docs/internals/health.md explains them. */
 #define READINGS(X) \
     X(ECC_CORRECTED, ecc_corrected) \
@@ -56,12 +54,9 @@
     X(LAST_XID_RECORD, last_xid_record) \
     X(CONTAINED_XIDS, contained_xids)
 
-enum reading {
 #define X(id, name) READING_##id,
-    READINGS(X)
+enum reading { READINGS(X) READING_COUNT };
 #undef X
-        READING_COUNT
-};
 
 enum { UNKNOWN = -1 };
 

@@ -221,37 +221,28 @@ enum reason_trait {
     X(BUDGET_EXCEEDED, "budget_exceeded", INCOMPLETE, 0, "raise --budget") \
     X(NOT_TESTED, "not_tested", INCOMPLETE, WORKER_GOES_ON, "ask only for what applies to this node")
 
-enum status {
 #define X(id, ...) STATUS_##id,
-    STATUSES(X)
+enum status { STATUSES(X) STATUS_COUNT };
 #undef X
-        STATUS_COUNT
-};
 
-enum reason {
 #define X(id, ...) REASON_##id,
-    REASONS(X)
+enum reason { REASONS(X) REASON_COUNT };
 #undef X
-        REASON_COUNT
-};
 
 /* The reasons before this one are outcomes of a step, never findings. */
 #define REASON_FIRST_FINDING REASON_INTERRUPTED
 
-struct status_info {
+extern const struct status_info {
     const char *name;
     int32_t exit_code;
-};
+} statuses[STATUS_COUNT];
 
-struct reason_info {
+extern const struct reason_info {
     const char *name;
     enum status status;
     uint32_t traits;
     const char *remedy;
-};
-
-extern const struct status_info statuses[STATUS_COUNT];
-extern const struct reason_info reasons[REASON_COUNT];
+} reasons[REASON_COUNT];
 
 static inline bool reason_is(uint32_t reason, uint32_t traits)
 {

@@ -1,5 +1,4 @@
 #include "common/battery.h"
-#include "common/reasons.h"
 
 #define X(id, name, exit_code) {name, exit_code},
 const struct status_info statuses[STATUS_COUNT] = {STATUSES(X)};

@@ -9,6 +9,7 @@
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #define TEXT_SET(array, ...) text_format(array, sizeof(array), __VA_ARGS__)
 #define TEXT_ADD(array, ...) text_append(array, sizeof(array), __VA_ARGS__)
+#define TERMINATE(array) ((array)[sizeof(array) - 1] = '\0')
 
 /* In a function whose last named parameter is `format`. */
 #define TEXT_SET_FROM(array, format) \

@@ -1,5 +1,5 @@
 /* Feeds a file to the reader of ELF files and their GPU code, and holds it to its promises. */
-#include "worker/libraries/binary.h"
+#include "worker/libraries/library.h"
 
 #include "common/text.h"
 

@@ -1,4 +1,5 @@
-#include "supervisor/cluster/dial.h"
+/* Finds node 0, or finds that we are it. Each try looks the name up anew: names often resolve late. */
+#include "supervisor/cluster/member.h"
 
 #include "common/address.h"
 #include "common/util.h"
@@ -6,7 +7,6 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -69,9 +69,9 @@ static bool try_to_lead(struct dial *dial, const struct options *options)
            (errno != EADDRINUSE && listen_on(dial, "0.0.0.0", options->port));
 }
 
-void dial_again(struct dial *dial, const char *trouble)
+void dial_again(struct dial *dial, const char *format, ...)
 {
-    TEXT_SET(dial->trouble, "%s", trouble);
+    TEXT_SET_FROM(dial->trouble, format);
     dial->rest_ms = CLAMP(2 * dial->rest_ms, FIRST_REST_MS, LONGEST_REST_MS);
     dial->until_ms = dial->addresses[0] != '\0' ? 0 : clock_ms() + dial->rest_ms;
     dial->state = DIAL_RESTING;
@@ -96,7 +96,7 @@ static void try_next_address(struct dial *dial, const struct options *options)
     dial->until_ms = clock_ms() + CONNECT_LIMIT_MS;
     dial->state = DIAL_CONNECTING;
     if (dial->fd < 0 || (connect(dial->fd, &address.any, sizeof address) != 0 && errno != EINPROGRESS)) {
-        dial_again(dial, strerror(errno));
+        dial_again(dial, "%s", strerror(errno));
         close(dial->fd);
     }
 }
@@ -104,8 +104,7 @@ static void try_next_address(struct dial *dial, const struct options *options)
 static void begin_try(struct dial *dial, const struct options *options, struct worker *resolver)
 {
     union address numeric;
-    /* If the port is taken, go on as the others do: another node 0 will tell us that we both claim the rank.
-     */
+    /* If the port is taken, dial as the others do: another node 0 will say that we both claim the rank. */
     if (options->node_rank == 0 && try_to_lead(dial, options))
         return;
     if (dial->addresses[0] == '\0' && address_parse(options->master, 0, &numeric))
@@ -120,18 +119,6 @@ static void begin_try(struct dial *dial, const struct options *options, struct w
     dial->state = DIAL_RESOLVING;
 }
 
-static void take_addresses(struct dial *dial, const struct options *options, const struct record *answer)
-{
-    char trouble[sizeof dial->trouble];
-    if (answer->reason == REASON_OK) {
-        TEXT_SET(dial->addresses, "%s", answer->detail);
-        try_next_address(dial, options);
-    } else {
-        TEXT_SET(trouble, "the name does not resolve: %s", answer->detail);
-        dial_again(dial, trouble);
-    }
-}
-
 static void finish_connecting(struct dial *dial)
 {
     const bool ended = poll(&(struct pollfd){dial->fd, POLLOUT, 0}, 1, 0) > 0;
@@ -140,15 +127,19 @@ static void finish_connecting(struct dial *dial)
         dial->state = DIAL_CONNECTED;
     } else if (ended || clock_ms() >= dial->until_ms) {
         close(dial->fd);
-        dial_again(dial, strerror(error));
+        dial_again(dial, "%s", strerror(error));
     }
 }
 
 void dial_serve(struct dial *dial, const struct options *options, struct worker *resolver)
 {
     const struct record *answer = worker_take_record(resolver);
-    if (dial->state == DIAL_RESOLVING && answer != NULL)
-        take_addresses(dial, options, answer);
+    if (dial->state == DIAL_RESOLVING && answer != NULL && answer->reason == REASON_OK) {
+        TEXT_SET(dial->addresses, "%s", answer->detail);
+        try_next_address(dial, options);
+    } else if (dial->state == DIAL_RESOLVING && answer != NULL) {
+        dial_again(dial, "the name does not resolve: %s", answer->detail);
+    }
     if (dial->state == DIAL_RESTING && clock_ms() >= dial->until_ms)
         begin_try(dial, options, resolver);
     if (dial->state == DIAL_CONNECTING)

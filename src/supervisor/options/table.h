@@ -1,6 +1,8 @@
 /* The tables of options and of output formats. Their names are interface: add, never change. */
 #pragma once
 
+#include "common/text.h"
+
 /* X(name, option, help). The path is options.outputs[OUTPUT_name], and output/name.c defines name_render. */
 #define OUTPUTS(X) \
     X(report, "report", "write the full JSON report, atomically; - puts it in place of the line") \
@@ -68,3 +70,28 @@
     X(bool, brief, "brief", NULL, "keep the line within 1024 bytes, as srun needs", option_switch) \
     X(struct label[LABEL_LIMIT], labels, "label", "KEY=VALUE", \
       "copy this to the report and the metrics; repeatable", option_label)
+
+/* A row of the table, and its parser, which returns false with the cause in `options->error`. */
+struct option;
+struct options;
+typedef bool option_parser(struct options *options, const struct option *option, char *text);
+
+struct option {
+    size_t offset; /* of its field */
+    const char *name;
+    const char *value; /* NULL for a switch */
+    const char *help;
+    option_parser *parse;
+    uint32_t least; /* of a count, of a time in ms, or of a text's length */
+    uint32_t most;
+    bool list;       /* the parser gets one item at a time */
+    bool takes_zero; /* for none */
+    bool no_twin;
+    char letter;
+    const char *heading; /* of the group in --help that begins here */
+};
+
+PRINTF_LIKE(2, 3) bool option_reject(struct options *options, const char *format, ...);
+
+option_parser option_switch, option_count, option_duration, option_text, option_seed, option_endpoint,
+    option_checks, option_gpu, option_minimum, option_tolerated, option_drill, option_label;

@@ -5,10 +5,13 @@
 
 enum { ITEM_BYTES = 256 };
 
+#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
 /* Copies the next item of a list separated by commas or white space. False at the end. */
 bool value_next_item(const char **list, char item[static ITEM_BYTES]);
 
 bool value_is_name(const char *text, const char *name);
+bool value_is_among(const char *text, const char *names);
 bool value_integer(const char *text, uint64_t least, uint64_t most, uint64_t *out);
 
 /* A plain decimal above zero. */
@@ -25,8 +28,6 @@ char *value_unquote(char *text);
 
 /* The fewest characters to add, drop or change to turn one short name into the other. */
 uint32_t value_distance(const char *a, const char *b);
-
-bool value_switch(const char *text, bool *out);
 
 /* HOST, HOST:PORT, a bare IPv6 address or [IPV6]:PORT. Leaves *port alone if there is none. */
 bool value_endpoint(const char *text, char host[static NAME_BYTES], uint16_t *port);

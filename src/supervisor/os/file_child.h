@@ -17,15 +17,14 @@ struct file_child {
     int error;        /* of the last one, as errno */
 };
 
-/* Runs `access` on the path in such a child. It returns an errno. */
-void file_child_start(struct file_child *file, int (*access)(const char *path, const struct buffer *content),
-                      const struct buffer *content);
+/* What such a child does. It returns an errno. */
+typedef int file_access(const char *path, const struct buffer *content);
+file_access file_replace;
 
-/* Starts to find out whether the file could be written, and is none of the `others`: paths, each with its
- * terminator. It changes nothing. */
-void file_child_probe(struct file_child *file, const struct buffer *others);
+/* Finds out whether the file could be written, and is none of the terminated paths in `content`. */
+file_access file_probe;
 
-void file_child_write(struct file_child *file, const struct buffer *content);
+void file_child_start(struct file_child *file, file_access *access, const struct buffer *content);
 
 /* Reaps the child if it has ended. True if no access is under way. */
 bool file_child_is_done(struct file_child *file);

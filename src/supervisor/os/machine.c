@@ -1,6 +1,7 @@
 #include "supervisor/os/machine.h"
 
 #include "common/host_text.h"
+#include "common/util.h"
 
 #include <dirent.h>
 #include <limits.h>
@@ -39,4 +40,50 @@ bool machine_has_adapters(void)
         any = entry->d_name[0] != '.';
     closedir(folder);
     return any;
+}
+
+/* By cgroup version. */
+static const struct layout {
+    const char *mount;
+    const char *limit;
+    const char *used_key; /* in memory.stat */
+    const char *events;
+} layouts[] = {
+    [1] = {"/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss", "memory.oom_control"},
+    [2] = {"/sys/fs/cgroup", "memory.max", "anon", "memory.events"},
+};
+
+static void read_level(const struct layout *layout, const char *path, struct cgroup *tightest)
+{
+    const int64_t mib = MIB;
+    char text[4096];
+    host_read_file(text, sizeof text, "%s%s/%s", layout->mount, path, layout->events);
+    tightest->oom_kills += MAX(host_parse_keyed_number(text, "oom_kill"), 0) % INT32_MAX;
+    host_read_file(text, sizeof text, "%s%s/%s", layout->mount, path, layout->limit);
+    const int64_t limit_mib = host_parse_number(text) / mib;
+    if (limit_mib <= 0) /* we are running, so that cannot be true */
+        return;
+    host_read_file(text, sizeof text, "%s%s/memory.stat", layout->mount, path);
+    const int64_t used_mib = host_parse_keyed_number(text, layout->used_key) / mib;
+    if (tightest->limit_mib < 0 || limit_mib - used_mib < tightest->limit_mib - tightest->used_mib) {
+        tightest->limit_mib = limit_mib;
+        tightest->used_mib = used_mib;
+    }
+}
+
+struct cgroup cgroup_read(void)
+{
+    struct cgroup tightest = {.limit_mib = UNKNOWN};
+    char text[8192];
+    char path[1024];
+    host_read_file(text, sizeof text, "/proc/self/cgroup");
+    const uint32_t version = host_parse_cgroup(text, path, sizeof path);
+    if (version == 0)
+        return tightest;
+    /* A container may see the host's path, and have its own cgroup mounted as the root. */
+    for (char *end = path + (path[1] != '\0' ? strlen(path) : 0); end != NULL; end = strrchr(path, '/')) {
+        *end = '\0';
+        read_level(&layouts[version], path, &tightest);
+    }
+    return tightest;
 }

@@ -1,10 +1,9 @@
-#include "supervisor/os/stall.h"
+/* Measures for how long a worker has made no progress. */
+#include "supervisor/os/worker_process.h"
 
-#include "common/text.h"
 #include "common/util.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     LONGEST_GAP_MS = 250,   /* a longer one means that we were frozen or starved too */

@@ -3,18 +3,6 @@
 #include "common/build_info.h"
 #include "common/util.h"
 
-static const struct {
-    const char *arguments;
-    const char *meaning;
-} examples[] = {
-    {"--expect-gpus 8 --report r.json", "test a node that must have eight GPUs"},
-    {"--budget 10s -- python train.py", "start a job only on a sound node"},
-    {"--tolerate all -- python train.py", "only observe, and start it anyway"},
-    {"--burn 30m", "burn new hardware in"},
-    {"--nodes 4 --master gpu01", "test four nodes; run it on each"},
-    {"--inject memory", "see a failure without a bad card"},
-};
-
 static void print_help(struct buffer *out)
 {
     buffer_print(
@@ -26,10 +14,14 @@ static void print_help(struct buffer *out)
     buffer_print(
         out,
         "\nOptions other than --inject and --rehearse have twins such as SELFTEST_BUDGET; the flag wins.\n\n"
-        "Examples:\n");
-    FOR_EACH (example, &examples[0], COUNT_OF(examples))
-        buffer_print(out, "  selftest %-37s %s\n", example->arguments, example->meaning);
-    buffer_print(out, "\nExit codes:\n");
+        "Examples:\n"
+        "  selftest --expect-gpus 8 --report r.json       test a node that must have eight GPUs\n"
+        "  selftest --budget 10s -- python train.py       start a job only on a sound node\n"
+        "  selftest --tolerate all -- python train.py     only observe, and start it anyway\n"
+        "  selftest --burn 30m                            burn new hardware in\n"
+        "  selftest --nodes 4 --master gpu01              test four nodes; run it on each\n"
+        "  selftest --inject memory                       see a failure without a bad card\n"
+        "\nExit codes:\n");
     for (int32_t code = 0; code <= statuses[STATUS_INTERRUPTED].exit_code; code++) {
         if (code == reason_exit_code(REASON_COMMAND_NOT_RUNNABLE))
             buffer_print(

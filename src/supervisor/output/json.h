@@ -3,8 +3,6 @@
 
 #include "common/buffer.h"
 
-#include <stdint.h>
-
 /* `bracket` is one of {}[]. */
 void json_open(struct buffer *out, const char *key, char bracket);
 void json_close(struct buffer *out, char bracket);
@@ -15,7 +13,9 @@ void json_string(struct buffer *out, const char *key, const char *text);
 
 void json_integer(struct buffer *out, const char *key, int64_t value);
 void json_unsigned(struct buffer *out, const char *key, uint64_t value);
-void json_true(struct buffer *out, const char *key);
 
-/* A finite measurement, to five significant digits. */
+/* Adds `true`, or nothing. */
+void json_flag(struct buffer *out, const char *key, bool is_set);
+
+/* A finite measurement, to five significant digits. A negative one stands for none, and is left out. */
 void json_figure(struct buffer *out, const char *key, double value);

@@ -1,12 +1,10 @@
 #include "supervisor/run/console.h"
 
 #include "common/util.h"
-#include "supervisor/judge/finding.h"
 #include "supervisor/os/process.h"
-#include "supervisor/output/rows.h"
+#include "supervisor/output/formats.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {

@@ -3,8 +3,8 @@
 
 #include "supervisor/run/loop.h"
 
-/* Starts to find out whether the command could be run. The answer is the store's error. */
-void guard_probe(struct run *run);
+/* Finds out whether the command could be run, searching as execvp does. */
+file_access guard_find_command;
 
 /* The reason for a command that failed to start with this errno. */
 enum reason guard_reason(int error);

@@ -2,7 +2,6 @@
  * is missing, broken, shadowed, or built for another driver or GPU. Misses cuDNN, the program's own kernels,
  * and whatever needs a second node. */
 #include "worker/checks/checks.h"
-#include "worker/libraries/child.h"
 #include "worker/libraries/library.h"
 #include "worker/vendor/gpu.h"
 

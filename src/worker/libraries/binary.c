@@ -1,11 +1,10 @@
-#include "worker/libraries/binary.h"
+/* Reads the headers of an ELF file, and of the GPU code in it. */
+#include "worker/libraries/library.h"
 
-#include "common/text.h"
 #include "common/util.h"
 
 #include <elf.h>
 #include <fcntl.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "worker/libraries/child.h"
+#include "worker/libraries/library.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -1,7 +1,5 @@
-#include "worker/libraries/command.h"
-
-#include "worker/libraries/binary.h"
-#include "worker/libraries/child.h"
+/* Finds the program that the guarded command starts, and asks a Python interpreter for its packages. */
+#include "worker/libraries/library.h"
 
 #include <fnmatch.h>
 #include <getopt.h>

@@ -8,7 +8,6 @@
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <nccl.h>
-#include <string.h>
 
 enum { SIDE = 128, CELLS = SIDE * SIDE, BYTES = CELLS * sizeof(float) };
 enum { CUBLAS_ARCH_MISMATCH = 8, CUDART_DRIVER_TOO_OLD = 35, CUDART_NEEDS_NEWER_DRIVER = 36 };

@@ -4,9 +4,6 @@
 
 #include <dlfcn.h>
 #include <library_types.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 const char *const library_names[LIBRARY_COUNT] = {"cudart", "cublasLt", "cublas", "nccl"};
 
@@ -24,14 +21,6 @@ enum library_kind library_kind_of(const char *path)
             return kind;
     }
     return LIBRARY_COUNT;
-}
-
-void library_set_path(struct library *library, enum library_kind kind, const char *path)
-{
-    library->kind = kind;
-    TEXT_SET(library->path, "%s", path);
-    if (realpath(path, library->real_path) == NULL)
-        TEXT_SET(library->real_path, "%s", path);
 }
 
 /* None of these calls needs a GPU. */

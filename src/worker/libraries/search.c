@@ -1,8 +1,6 @@
 #include "worker/libraries/library.h"
 
 #include "common/util.h"
-#include "worker/libraries/child.h"
-#include "worker/libraries/command.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -11,7 +9,6 @@
 #include <fnmatch.h>
 #include <gnu/libc-version.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define TORCH "libtorch_cuda.so"
@@ -23,8 +20,10 @@ enum { NEWEST_MAJOR = 15, OLDEST_MAJOR = 11, SETTING_BYTES = 1 << 16, HIDDEN_COP
 static void offer(struct task *task, struct search *search, enum library_kind kind, const char *path)
 {
     static const char marker[] = "its version is ";
-    struct library copy = {0};
-    library_set_path(&copy, kind, path);
+    struct library copy = {.kind = kind};
+    TEXT_SET(copy.path, "%s", path);
+    if (realpath(path, copy.real_path) == NULL)
+        TEXT_SET(copy.real_path, "%s", path);
     if (search->found[kind].path[0] == '\0')
         search->found[kind] = copy;
     if (strcmp(copy.real_path, search->found[kind].real_path) == 0 ||

@@ -1,17 +1,74 @@
-#include "common/messages.h"
+#include "common/link.h"
 
 #include <math.h>
-#include <string.h>
 
 _Static_assert(sizeof(struct hello) == 824, "every build must be able to read every other's hello");
 
-struct results results_none(void)
+static bool record_accept(struct record *record)
 {
-    struct results results;
-    memset(results.states, STATE_NOT_RUN, sizeof results.states);
-    for (uint32_t i = 0; i < METRIC_LIMIT; i++)
-        results.metrics[i] = -1;
-    return results;
+    TERMINATE(record->transport);
+    TERMINATE(record->call);
+    TERMINATE(record->detail);
+    if (record->reason >= REASON_COUNT || record->quoted_at >= DETAIL_BYTES ||
+        record->measure_count > RECORD_METRICS)
+        return false;
+    for (uint32_t i = 0; i < record->measure_count; i++) {
+        const struct measure *measure = &record->measures[i];
+        if (measure->metric >= METRIC_COUNT || !isfinite(measure->value) || measure->value < 0)
+            return false;
+    }
+    return true;
+}
+
+static void gpu_info_accept(struct gpu_info *gpu)
+{
+    TERMINATE(gpu->uuid);
+    TERMINATE(gpu->pci);
+    TERMINATE(gpu->model);
+    TERMINATE(gpu->serial);
+    TERMINATE(gpu->vbios);
+    TERMINATE(gpu->part_number);
+    TERMINATE(gpu->slot);
+    TERMINATE(gpu->path.weak_hop);
+    TERMINATE(gpu->path.root);
+}
+
+static bool item_accept(struct item *item)
+{
+    TERMINATE(item->name);
+    TERMINATE(item->key);
+    TERMINATE(item->text);
+    return true;
+}
+
+static bool survey_accept(struct survey *survey)
+{
+    TERMINATE(survey->driver);
+    TERMINATE(survey->denied);
+    TERMINATE(survey->nvml_trouble);
+    TERMINATE(survey->lost);
+    TERMINATE(survey->settings);
+    for (uint32_t i = 0; i < RANK_LIMIT; i++) {
+        gpu_info_accept(&survey->gpus[i]);
+        TERMINATE(survey->listed[i].pci);
+        TERMINATE(survey->listed[i].driver);
+        TERMINATE(survey->listed[i].device_id);
+    }
+    return survey->gpu_count <= RANK_LIMIT && survey->listed_count <= RANK_LIMIT;
+}
+
+static bool rdma_port_accept(struct rdma_port *port)
+{
+    TERMINATE(port->adapter);
+    TERMINATE(port->name);
+    TERMINATE(port->state_text);
+    TERMINATE(port->rate_text);
+    TERMINATE(port->link_layer);
+    TERMINATE(port->model);
+    TERMINATE(port->interface);
+    TERMINATE(port->path.weak_hop);
+    TERMINATE(port->path.root);
+    return record_accept(&port->loopback);
 }
 
 static bool results_accept(const struct results *results)
@@ -24,7 +81,7 @@ static bool results_accept(const struct results *results)
     return valid;
 }
 
-bool hello_accept(struct hello *hello)
+static bool hello_accept(struct hello *hello)
 {
     TERMINATE(hello->job);
     TERMINATE(hello->build);
@@ -34,7 +91,7 @@ bool hello_accept(struct hello *hello)
     return hello->nodes <= INT32_MAX && hello->node >= ANY_NODE && hello->node < (int32_t)hello->nodes;
 }
 
-bool rank_summary_accept(struct rank_summary *summary)
+static bool rank_summary_accept(struct rank_summary *summary)
 {
     gpu_info_accept(&summary->gpu);
     TERMINATE(summary->rail.port);
@@ -43,7 +100,7 @@ bool rank_summary_accept(struct rank_summary *summary)
            results_accept(&summary->results);
 }
 
-bool finding_accept(struct finding *finding)
+static bool finding_accept(struct finding *finding)
 {
     TERMINATE(finding->host);
     TERMINATE(finding->pci);
@@ -56,7 +113,7 @@ bool finding_accept(struct finding *finding)
            finding->gpu >= NO_GPU;
 }
 
-bool order_accept(const struct order *order)
+static bool order_accept(const struct order *order)
 {
     const struct assignment *assignment = &order->assignment;
     if (order->kind >= ORDER_COUNT || assignment->rank < 0 || assignment->rank >= RANK_LIMIT)
@@ -73,22 +130,22 @@ bool order_accept(const struct order *order)
             assignment->message_bytes % MESSAGE_BYTES_LEAST == 0);
 }
 
-bool news_accept(struct news *news)
+static bool news_accept(struct news *news)
 {
     return news->rank < RANK_LIMIT && record_accept(&news->record);
 }
 
-bool setting_accept(struct setting *setting)
+static bool setting_accept(struct setting *setting)
 {
     return TERMINATE(setting->text) == '\0';
 }
 
-bool hosts_accept(struct hosts *hosts)
+static bool hosts_accept(struct hosts *hosts)
 {
     return TERMINATE(hosts->text) == '\0';
 }
 
-bool conclusion_accept(struct conclusion *conclusion)
+static bool conclusion_accept(struct conclusion *conclusion)
 {
     bool valid = conclusion->slowest_count <= SLOWEST_COUNT && results_accept(&conclusion->results);
     for (uint32_t i = 0; i < SLOWEST_COUNT; i++) {
@@ -99,4 +156,11 @@ bool conclusion_accept(struct conclusion *conclusion)
     TERMINATE(conclusion->crew.master);
     /* The master's address goes into the command's environment. */
     return valid && conclusion->crew.master[strspn(conclusion->crew.master, "0123456789abcdef.:")] == '\0';
+}
+
+#define ANY(payload) true
+#define X(id, name, accept) (frame->type == FRAME_##id && accept(&frame->as.name)) ||
+bool frame_accept(struct frame *frame)
+{
+    return FRAMES(X) false;
 }
