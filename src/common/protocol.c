@@ -1,5 +1,6 @@
 #include "common/protocol.h"
 
+#include "common/readings.h"
 #include "common/util.h"
 
 #include <math.h>
@@ -104,4 +105,28 @@ bool record_value(const struct record *record, enum metric metric, double *value
         }
     }
     return false;
+}
+
+struct readings readings_unknown(void)
+{
+    struct readings readings;
+    for (enum reading i = 0; i < READING_COUNT; i++)
+        readings.values[i] = UNKNOWN;
+    return readings;
+}
+
+void readings_update(struct readings *readings, const struct readings *newer)
+{
+    for (enum reading i = 0; i < READING_COUNT; i++)
+        readings->values[i] = newer->values[i] >= 0 ? newer->values[i] : readings->values[i];
+}
+
+/* The software power cap is not among them: a healthy card under load sits at it. */
+const char *slowdown_name(uint64_t causes)
+{
+    if (causes & nvmlClocksThrottleReasonHwPowerBrakeSlowdown)
+        return "the power brake";
+    if (causes & (nvmlClocksThrottleReasonHwThermalSlowdown | nvmlClocksThrottleReasonSwThermalSlowdown))
+        return "thermal slowdown";
+    return causes & nvmlClocksThrottleReasonHwSlowdown ? "hardware slowdown" : NULL;
 }

@@ -1,4 +1,5 @@
 #include "common/battery.h"
+#include "common/readings.h"
 
 #define X(id, name, exit_code) {name, exit_code},
 const struct status_info statuses[STATUS_COUNT] = {STATUSES(X)};
@@ -14,6 +15,10 @@ const struct check_info checks[CHECK_COUNT] = {CHECKS(X)};
 
 #define X(id, name, check, kind, label, unit) {name, CHECK_##check, KIND_##kind, label, unit},
 const struct metric_info metrics[METRIC_COUNT] = {METRICS(X)};
+#undef X
+
+#define X(id, name) #name,
+const char *const reading_names[READING_COUNT] = {READINGS(X)};
 #undef X
 
 int32_t reason_exit_code(enum reason reason)

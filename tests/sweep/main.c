@@ -14,6 +14,13 @@ static struct world world;
 static struct group_runs runs;
 static uint64_t convictions;
 
+static void scope_free(struct scope *scope)
+{
+    free(scope->units);
+    ledger_free(&scope->ledger);
+    *scope = (struct scope){0};
+}
+
 /* Slowness that passes at once is no fault. */
 static bool is_a_blip(const struct fault *fault)
 {

@@ -14,9 +14,6 @@ bool value_is_name(const char *text, const char *name);
 bool value_is_among(const char *text, const char *names);
 bool value_integer(const char *text, uint64_t least, uint64_t most, uint64_t *out);
 
-/* A plain decimal above zero. */
-bool value_decimal(const char *text, double *out);
-
 /* From 1 ms to 30 days: 500ms, 30s, 1.5m, 1h30m, or bare seconds. */
 bool value_duration(const char *text, int64_t *ms);
 

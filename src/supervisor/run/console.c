@@ -15,6 +15,8 @@ enum {
     ROW_WAIT_MS = 20,
 };
 
+enum { BAR_WIDTH = 40, COLUMN_WIDTH = 9, FINDING_ROW_LIMIT = 20 };
+
 enum row_kind { ROW_LASTING, ROW_PASSING, ROW_PASSING_TOO };
 
 static struct {
@@ -86,36 +88,97 @@ void console_print(const struct run *run, const char *format, ...)
     write_row(run, row, ROW_LASTING);
 }
 
-static void write_rows(const struct run *run, struct buffer *rows, bool passing)
+static void add_figure(char *text, size_t size, enum metric metric, double value)
 {
-    for (size_t at = 0; at < rows->size; at += strlen(rows->data + at) + 1)
-        write_row(run, rows->data + at, !passing ? ROW_LASTING : at == 0 ? ROW_PASSING : ROW_PASSING_TOO);
-    buffer_free(rows);
+    char figure[64];
+    figure_format(figure, sizeof figure, metric, value);
+    text_append(text, size, "%s%s", text[0] != '\0' ? ", " : "", figure);
+}
+
+static void print_check(const struct run *run, const struct verdict *verdict, enum check check)
+{
+    const struct node *node = &run->node;
+    const struct coverage *coverage = &verdict->checks[check];
+    char text[ROW_BYTES] = "";
+    if (coverage->state == STATE_SKIP)
+        TEXT_SET(text, "%s", coverage->why_skipped);
+    else if (check == CHECK_DRIVER && node->gpu_count > 0)
+        TEXT_SET(text, "%u x %s, driver %s%s", node->gpu_count, node->gpus[0]->model, node->survey.driver,
+                 node->gpus[0]->flags & GPU_PARTITIONED
+                     ? "; shared by MPS, a preload or WSL, so speed is not judged"
+                     : "");
+    else if (check == CHECK_HEALTH && coverage->state == STATE_PASS && node->history.state == LOG_UNREADABLE)
+        TEXT_SET(text, "the kernel log cannot be read, so earlier Xids are unknown");
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        if (metrics[metric].check == check && verdict->metrics[metric] >= 0)
+            add_figure(text, sizeof text, metric, verdict->metrics[metric]);
+    }
+    if (options_choose(node->options, check))
+        console_print(run, "%-8s %-*s%s", state_names[coverage->state], text[0] != '\0' ? 17 : 0,
+                      checks[check].name, text);
+}
+
+/* What runs again after the load is known only then, so its row comes with those of the group checks. */
+static void print_checks(const struct run *run, const struct verdict *verdict, enum check end)
+{
+    for (enum check check = output.shown; check < end; check++) {
+        for (enum check late = 0; late < check && check == CHECK_NETWORK; late++) {
+            if (check_is(late, TRAIT_AGAIN))
+                print_check(run, verdict, late);
+        }
+        if (!check_is(check, TRAIT_AGAIN))
+            print_check(run, verdict, check);
+    }
 }
 
 void console_checks(const struct run *run, enum check end)
 {
     struct verdict verdict;
-    struct buffer rows = {0};
     if (run->options.quiet || end <= output.shown)
         return;
     verdict_reach(run, &verdict);
-    rows_checks(run, &verdict, output.shown, end, &rows);
+    print_checks(run, &verdict, end);
     output.shown = end;
-    write_rows(run, &rows, false);
     verdict_free(&verdict);
 }
 
+static void describe_burner(const struct node *node, const struct burner *burner, uint32_t rank,
+                            char text[static ROW_BYTES])
+{
+    static const enum metric shown[] = {METRIC_BURN_RATE, METRIC_BURN_TEMPERATURE, METRIC_BURN_POWER,
+                                        METRIC_BURN_CLOCK};
+    node_name_rank(node, rank, text, ROW_BYTES);
+    if (burner->state == BURNER_OUT)
+        text_append(text, ROW_BYTES, "  has failed and dropped out");
+    for (uint32_t i = 0; i < COUNT_OF(shown) && burner->state != BURNER_OUT; i++) {
+        if (burn_mean(&burner->latest, shown[i]) >= 0)
+            text_append(text, ROW_BYTES, "  %4.0f %s", burn_mean(&burner->latest, shown[i]),
+                        metrics[shown[i]].unit);
+    }
+}
+
+/* A row for each GPU: on a terminal under a bar, and in a log each with the percentage. */
 void console_burn(const struct run *run, int64_t done_ms)
 {
-    struct buffer rows = {0};
+    const int64_t burn_ms = run->options.burn_ms;
     const int64_t since_ms = done_ms - output.burn_shown_ms;
+    char row[ROW_BYTES] = "burning  [";
     if (run->options.quiet || since_ms < REDRAW_MS ||
-        (!is_terminal() && since_ms < MIN(run->options.burn_ms / 4, LOG_PERIOD_MS)))
+        (!is_terminal() && since_ms < MIN(burn_ms / 4, LOG_PERIOD_MS)))
         return;
     output.burn_shown_ms = done_ms;
-    rows_burn(&run->node, &run->burn, done_ms, is_terminal(), &rows);
-    write_rows(run, &rows, is_terminal());
+    for (int64_t i = 0; i < BAR_WIDTH; i++)
+        TEXT_ADD(row, "%c", i < done_ms * BAR_WIDTH / burn_ms ? '#' : '.');
+    TEXT_ADD(row, "] %.0f s left", (double)(burn_ms - done_ms) / 1e3);
+    if (is_terminal())
+        write_row(run, row, ROW_PASSING);
+    for (uint32_t rank = 0; rank < run->node.rank_count; rank++) {
+        describe_burner(&run->node, &run->burn.burners[rank], rank, row);
+        if (is_terminal())
+            write_row(run, row, ROW_PASSING_TOO);
+        else
+            console_print(run, "burning  %3.0f%%  %s", 100 * (double)done_ms / (double)burn_ms, row);
+    }
 }
 
 void console_burn_finding(const struct run *run, uint32_t rank, struct finding finding, bool fatal)
@@ -147,21 +210,143 @@ void console_round(const struct run *run, const struct trial *trial)
 
 void console_step(const struct run *run, const struct entry *entry)
 {
-    struct buffer rows = {0};
-    if (run->options.verbose)
-        rows_step(entry, clock_ms() - run->started_ms, &rows);
-    write_rows(run, &rows, false);
+    const struct record *record = &entry->record;
+    char text[ROW_BYTES];
+    if (!run->options.verbose)
+        return;
+    TEXT_SET(text, "%s", record->detail);
+    for (uint32_t i = 0; i < record->measure_count; i++)
+        add_figure(text, sizeof text, (enum metric)record->measures[i].metric, record->measures[i].value);
+    console_print(run, "  [%.3f s, rank %d] %s %s in %u ms%s%s", (double)(clock_ms() - run->started_ms) / 1e3,
+                  MAX(entry->assignment.rank, 0),
+                  entry->assignment.flags & STEP_SURVEY ? "survey" : checks[entry->assignment.check].name,
+                  reasons[record->reason].name, record->elapsed_ms, text[0] != '\0' ? ": " : "", text);
+}
+
+/* A column that no GPU has a figure for is left out. */
+static const struct {
+    enum metric metric;
+    const char *heading;
+} columns[] = {
+    {METRIC_SM_TENSOR, "tensor"}, {METRIC_GEMM_BF16, "bf16"}, {METRIC_MEMORY_RATE, "memory"},
+    {METRIC_PCIE_H2D, "to GPU"},  {METRIC_BURN_RATE, "burn"}, {METRIC_BURN_TEMPERATURE, "burn"},
+};
+
+static bool is_named(const struct verdict *verdict, const struct gpu_info *gpu, enum check check)
+{
+    FOR_EACH (finding, verdict->findings, verdict->finding_count + verdict->explained_count) {
+        if (!finding->foreign && finding->check == check && finding->gpu == (int32_t)gpu->index)
+            return true;
+    }
+    return false;
+}
+
+static void print_gpu(const struct run *run, const struct verdict *verdict, uint32_t rank, int name_width)
+{
+    const struct rank_summary summary = verdict_summarize_rank(run, verdict, rank);
+    uint8_t worst = STATE_PASS;
+    char name[48];
+    char text[ROW_BYTES] = "";
+    FOR_EACH (column, &columns[0], COUNT_OF(columns)) {
+        const double value = summary.results.metrics[column->metric];
+        if (value >= 0)
+            TEXT_ADD(text, "%*.*f", COLUMN_WIDTH, value < 100, value);
+        else if (verdict->metrics[column->metric] >= 0)
+            TEXT_ADD(text, "%*s", COLUMN_WIDTH, "-");
+    }
+    for (enum check check = 0; check < CHECK_COUNT; check++) {
+        const uint8_t state = summary.results.states[check];
+        const bool found = state == STATE_FAIL || state == STATE_WARN;
+        if (found && is_named(verdict, &summary.gpu, check)) {
+            TEXT_ADD(text, "  %s", checks[check].name);
+            worst = MAX(worst, state);
+        } else if (state >= STATE_NOT_RUN) { /* a failure of the whole group blames no GPU, and clears none */
+            worst = MAX(worst, STATE_NOT_RUN);
+        }
+    }
+    node_name_rank(&run->node, rank, name, sizeof name);
+    console_print(run, "%-8s %-*s  %s%s", state_names[worst], name_width, name, summary.gpu.pci, text);
+}
+
+/* A table of the GPUs' states and main figures, if there are several. */
+static void print_gpus(const struct run *run, const struct verdict *verdict)
+{
+    const struct node *node = &run->node;
+    char headings[ROW_BYTES] = "";
+    char units[ROW_BYTES] = "";
+    int name_width = 0;
+    if (node->rank_count < 2)
+        return;
+    for (uint32_t rank = 0; rank < node->rank_count; rank++) {
+        char name[48];
+        node_name_rank(node, rank, name, sizeof name);
+        name_width = MAX(name_width, (int)strlen(name));
+    }
+    FOR_EACH (column, &columns[0], COUNT_OF(columns)) {
+        if (verdict->metrics[column->metric] >= 0) {
+            TEXT_ADD(headings, "%*s", COLUMN_WIDTH, column->heading);
+            TEXT_ADD(units, "%*s", COLUMN_WIDTH, metrics[column->metric].unit);
+        }
+    }
+    const int indent = name_width + (int)(strlen("not_run    ") + strlen(node_gpu(node, 0)->pci));
+    console_print(run, "%s", "");
+    if (headings[0] != '\0') {
+        console_print(run, "%*s%s", indent, "", headings);
+        console_print(run, "%*s%s", indent, "", units);
+    }
+    for (uint32_t rank = 0; rank < node->rank_count; rank++)
+        print_gpu(run, verdict, rank, name_width);
+    console_print(run, "%s", "");
+}
+
+static bool was_told(const struct finding *finding)
+{
+    FOR_EACH_IN (struct finding, other, &output.told) {
+        if (other->reason == finding->reason && other->foreign == finding->foreign &&
+            (!other->foreign || other->node == finding->node) && strcmp(other->detail, finding->detail) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The slowest nodes, the findings that have had no row yet, and the verdict. */
+static void print_verdict(const struct run *run, const struct verdict *verdict)
+{
+    const struct conclusion *conclusion = &run->cluster.conclusion;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < conclusion->slowest_count; i++)
+        console_print(run, "%-8s node %u (%s) at %.0f%% of the others", i == 0 ? "slowest" : "",
+                      conclusion->slowest[i].node, conclusion->slowest[i].host,
+                      100 * (double)conclusion->slowest[i].ratio);
+    FOR_EACH (finding, verdict->findings, verdict->finding_count) {
+        char detail[DETAIL_BYTES];
+        if (was_told(finding) || ++count > FINDING_ROW_LIMIT)
+            continue;
+        buffer_add(&output.told, finding, sizeof *finding);
+        finding_describe(finding, detail);
+        console_print(run, "%s %s%s%s%s", finding_fails(&run->options, finding) ? "failure" : "warning",
+                      finding->foreign ? "on " : reasons[finding->reason].name, finding->foreign ? "" : ": ",
+                      detail, line_is_tolerated(&run->options, finding) ? " (tolerated)" : "");
+    }
+    if (count > FINDING_ROW_LIMIT)
+        console_print(run, "and %u more findings, which --report lists", count - FINDING_ROW_LIMIT);
+    char remarks[96] = "";
+    if (run->options.drill_count > 0)
+        TEXT_ADD(remarks, ", as a drill");
+    if (verdict->untolerated_exit >= 0 && verdict->untolerated_exit != verdict->exit_code)
+        TEXT_ADD(remarks, "; without --tolerate it would exit %d", verdict->untolerated_exit);
+    console_print(run, "selftest: %s in %.2f s%s%s%s", statuses[verdict->status].name,
+                  (double)run->elapsed_ms / 1e3, remarks, verdict->status != STATUS_PASS ? "; remedy: " : "",
+                  finding_remedy(&verdict->headline));
 }
 
 void console_conclude(const struct run *run, const struct verdict *verdict)
 {
-    struct buffer rows = {0};
     if (verdict->status == STATUS_USAGE) {
         console_print(run, "selftest: %s", verdict->headline.detail);
     } else if (!run->options.quiet) {
-        rows_checks(run, verdict, output.shown, CHECK_COUNT, &rows);
-        rows_gpus(run, verdict, &rows);
-        rows_verdict(run, verdict, &output.told, &rows);
-        write_rows(run, &rows, false);
+        print_checks(run, verdict, CHECK_COUNT);
+        print_gpus(run, verdict);
+        print_verdict(run, verdict);
     }
 }

@@ -1,4 +1,4 @@
-/* Writes the rows to stderr, when they are due. A row that stderr does not take in time is dropped. */
+/* The rows that people read on stderr. A row that stderr does not take in time is dropped. */
 #pragma once
 
 #include "supervisor/judge/verdict.h"
