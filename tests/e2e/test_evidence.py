@@ -84,6 +84,11 @@ def test_a_failed_start_with_nothing_lacking(sim, tmp_path, code, remedy):
     assert remedy in result.expect("setup", "driver_error")["remedy"]
 
 
+def test_a_context_refused_for_a_setting_blames_no_gpu(sim):
+    """An H200 answers so to CUDA_DEVICE_DEFAULT_PERSISTING_L2_CACHE_PERCENTAGE_LIMIT=100."""
+    sim(faults="error:cuDevicePrimaryCtxRetain=1").expect("setup", "driver_error", "setting")
+
+
 def test_a_container_is_held_to_its_own_gpus(sim, tmp_path):
     env = host(tmp_path, 4, minors(4) | log(xid(3, "79, GPU has fallen off the bus.")), given=[0, 1])
     assert sim(*HEALTH, gpus=2, env=env)["exit"] == 0
@@ -287,7 +292,6 @@ def test_a_log_that_there_was_no_time_for(tmp_path):
     ("faults", "verdict"),
     [
         ("sensor:channel_repair", ("reboot", "reset_needed")),
-        ("sensor:inforom", ("warn", "inforom_corrupt")),
         ("sensor:tpc_repair", ("reboot", "reset_needed")),
         (f"sensor:fabric_mask={0x19A} sensor:fabric_version=2", ("fault", "nvlink_down")),
         ("sensor:fabric_health=2", ("fault", "nvlink_down")),
@@ -299,6 +303,10 @@ def test_a_log_that_there_was_no_time_for(tmp_path):
 )
 def test_what_nvml_admits_to(sim, faults, verdict):
     sim(*HEALTH, gpus=2, faults=faults).expect(*verdict)
+
+
+def test_a_burn_in_checks_the_inforom(sim):
+    sim(*HEALTH, "--burn", "1", faults="sensor:inforom").expect("warn", "inforom_corrupt")
 
 
 @pytest.mark.parametrize(("replays", "status"), [(500, "warn"), *slow((5, "pass"))])
@@ -362,6 +370,7 @@ def test_every_number_type_has_a_floor(sim, kind):
 
 def test_no_variable_reaches_our_calls(sim, tmp_path):
     dropped = {"CUDA_COREDUMP_FILE": "x", "CUDA_INJECTION64_PATH": "x", "CUBLAS_EMULATION_STRATEGY": "eager"}
+    dropped["CUDA_DEVICE_DEFAULT_PERSISTING_L2_CACHE_PERCENTAGE_LIMIT"] = 100
     env = dropped | {"CUDA_DEVICE_SM_LIMIT": 50, "SIM_FAULTS": "hang:chain"}
     running = Running(SIM, "--only", "launch", "-v", env=env)
     running.await_row("driver ok")

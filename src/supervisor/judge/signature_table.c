@@ -137,6 +137,8 @@ const struct signature signatures[] = {
      "start nvidia-fabricmanager in the driver's version; on Blackwell it also needs the subnet manager nvlsm and the ib_umad module"},
     {{REASON_DRIVER_MISMATCH, .code = 804}, SAME, 0, "this GPU does not support forward compatibility",
      "take the cuda-compat library off the library path; reboot if the driver was just upgraded"},
+    {{REASON_CUDA_ERROR, .call = "cuDevicePrimaryCtxRetain", .code = 1}, REASON_DRIVER_ERROR, GUESS, "likely CUDA refuses a setting",
+     "try it without the CUDA_* variables and preloaded libraries"},
     {{REASON_DRIVER_ERROR, .code = 304}, SAME, GUESS, "likely a sandbox refuses something that CUDA needs",
      "try it without the sandbox's seccomp, Landlock or AppArmor rules"},
     {{REASON_DRIVER_ERROR, .call = "cuInit", .code = 999}, SAME, GUESS, NULL,

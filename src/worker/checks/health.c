@@ -69,7 +69,8 @@ static void read_flags(struct task *task, nvmlDevice_t device, int64_t *values)
     values[READING_REPAIR_PENDING] = NVML(task, DeviceGetRepairStatus, device, &repair)
                                          ? repair.channel || repair.multiprocessors
                                          : UNKNOWN;
-    (void)NVML_FIGURE(task, DeviceGetInforomConfigurationChecksum, device); /* for its error, if any */
+    if (task_chose(task, CHECK_BURN)) /* its error tells of a corrupt infoROM, but it takes 70 ms */
+        (void)NVML_FIGURE(task, DeviceGetInforomConfigurationChecksum, device);
     values[READING_UNREPAIRABLE] = NVML_FIGURE(task, DeviceGetUnrepairableMemoryFlag_v1, device);
     values[READING_ECC_ENABLED] =
         NVML(task, DeviceGetEccMode, device, &now, &pending) ? now == NVML_FEATURE_ENABLED : UNKNOWN;
