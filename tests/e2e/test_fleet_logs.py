@@ -183,7 +183,7 @@ def test_a_bad_list_of_hosts_is_refused(logs, text, message):
         ("--only pcie", "corrupt:h2d@1", "--only pcie --shared", "--only pcie", "failed"),
         ("--only pcie", "corrupt:h2d@1", "--skip all", "--only pcie", "failed"),
         ("--only pcie", "corrupt:h2d@1", "--only pcie --gpus 2", "--only pcie", "failed"),
-        ("--only health,pcie", "sensor:width=8", "--only launch", "--only health,pcie", "warned"),
+        ("--only health,pcie", "sensor:generation=4", "--only launch", "--only health,pcie", "warned"),
     ],
 )
 @pytest.mark.usefixtures("small_gpus")

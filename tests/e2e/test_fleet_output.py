@@ -12,7 +12,7 @@ from harness import SIM
 
 @pytest.fixture(scope="module")
 def kinds(tmp_path_factory):
-    faults = {"good": "", "bad": "corrupt:h2d@1", "warned": "sensor:width=8"}
+    faults = {"good": "", "bad": "corrupt:h2d@1", "warned": "sensor:generation=4"}
     folder = tmp_path_factory.mktemp("kinds")
     return {
         kind: simulated(folder, "--only", "health,pcie,memory", gpus=2, SIM_FAULTS=fault)

@@ -6,7 +6,8 @@
 #include <string.h>
 #include <time.h>
 
-enum { LOOK_NS = 5000000, SECOND_NS = 1000000000 };
+/* Each look may wait for a core, and the supervisor counts no such wait towards a hang. So they are few. */
+enum { LOOK_NS = 50000000, SECOND_NS = 1000000000 };
 
 static struct progress *shown;
 static _Thread_local const struct progress *own;
