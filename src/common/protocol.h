@@ -53,7 +53,8 @@ enum gpu_flag {
 struct pcie_path {
     float gbps;                                   /* of the slowest link, one way */
     uint8_t width, most_width, speed, most_speed; /* of the weak hop; a speed is in GT/s */
-    char weak_hop[16]; /* the device below the link that is furthest behind what both its ends allow */
+    uint8_t slot_width;                           /* of the port that the device hangs on */
+    char weak_hop[15]; /* the device below the link that is furthest behind what both its ends allow */
     char root[16];     /* devices under one root port share a switch */
 };
 

@@ -92,5 +92,5 @@ def test_soft_roce(tmp_path):
     expect("memlock", "setup", "host_memory", "ibv_reg_mr(rxe0:1)", "64 KiB")
     assert expect("mtu", "warn", "mtu_mismatch", "rxe1:1 (eth1) has MTU 1500")["rxe1:1"].endswith("MTU 1024")
     assert expect("down", "network", "rdma_down", "down: rxe1:1")["rxe1:1"] is None
-    assert expect("withheld", "warn", "no_verbs", "does not list rxe1")["rxe0:1"].startswith("passed")
+    assert expect("withheld", "setup", "no_verbs", "does not list rxe1")["rxe0:1"].startswith("passed")
     expect("no_library", "setup", "no_verbs", "libibverbs.so.1 does not load")

@@ -2,7 +2,6 @@
 
 #include "common/util.h"
 #include "supervisor/judge/diagnosis.h"
-#include "supervisor/judge/ratings.h"
 #include "supervisor/judge/signatures.h"
 
 #include <stdlib.h>

@@ -89,8 +89,8 @@ static bool find_network(struct isolation *isolation)
 
 static bool are_alike(const struct unit *a, const struct unit *b)
 {
-    return __builtin_popcountll(a->ranks) == __builtin_popcountll(b->ranks) && a->judged == b->judged &&
-           a->clique == b->clique && strcmp(a->gpu->model, b->gpu->model) == 0;
+    return unit_rank_count(a) == unit_rank_count(b) && a->judged == b->judged && a->clique == b->clique &&
+           strcmp(a->gpu->model, b->gpu->model) == 0;
 }
 
 static bool takes_in(const struct isolation *isolation, uint32_t unit)

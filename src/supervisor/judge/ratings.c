@@ -1,6 +1,6 @@
-#include "supervisor/judge/ratings.h"
-
+/* Holds a group's figures to what its NVLinks or its rails are rated for. */
 #include "common/util.h"
+#include "supervisor/judge/group.h"
 
 /* A healthy all-reduce of 64 MiB is published at 56 to 98% of its links' sum. No real link has met these
  * shares here, so they fail only under half of that. */

@@ -344,15 +344,17 @@ void rdma_explain(const struct node *node, struct finding *finding)
     if (finding->foreign || finding->advisory || !check_is(finding->check, TRAIT_GROUP) || !last->complete ||
         !(reason_is(finding->reason, IS_BREAKDOWN) || finding->reason == REASON_RDMA_UNREACHABLE))
         return;
+    const struct finding plain = *finding;
+    int64_t most = 0;
     FOR_EACH_IN (struct rdma_port, was, &node->port_readings[1].ports) {
         FOR_EACH_IN (struct rdma_port, port, &last->ports) {
-            const int64_t before = was->counters[RDMA_COUNTER_TIMEOUT],
-                          now = port->counters[RDMA_COUNTER_TIMEOUT];
-            const struct finding plain = *finding;
-            if (strcmp(was->name, port->name) == 0 && before != UNKNOWN && now > before &&
-                strlen(plain.detail) < DETAIL_BYTES - 1)
-                TEXT_SET(finding->detail, "%s timed out on %" PRId64 " RDMA packets; %s", port->name,
-                         now - before, plain.detail);
+            const int64_t before = was->counters[RDMA_COUNTER_TIMEOUT];
+            if (strcmp(was->name, port->name) != 0 || before == UNKNOWN ||
+                port->counters[RDMA_COUNTER_TIMEOUT] - before <= most)
+                continue;
+            most = port->counters[RDMA_COUNTER_TIMEOUT] - before;
+            TEXT_SET(finding->detail, "%s timed out on %" PRId64 " RDMA packets; %s", port->name, most,
+                     plain.detail);
         }
     }
 }

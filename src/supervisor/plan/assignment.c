@@ -5,7 +5,6 @@
 
 enum {
     LEAST_STALL_MS = 2000,
-    MOST_START_STALL_MS = 120000, /* eight GPUs without persistence mode can take tens of seconds */
     MOST_WORK_STALL_MS = 30000,
     HURRY_BELOW_MS = 1000, /* less than the rest of a healthy battery takes */
 };
@@ -43,12 +42,4 @@ struct assignment assignment_new(const struct options *options, int64_t budget_m
         .limit_ms = trial->check == CHECK_NETWORK ? stall_limits.work_ms : (uint32_t)share_ms,
         .stall_limits = stall_limits,
     };
-}
-
-void assignment_extend_limits(struct assignment *assignment, int64_t budget_ms, bool placing_a_fault,
-                              uint32_t longest_step_ms)
-{
-    const int64_t wanted_ms = MAX(placing_a_fault ? 0 : budget_ms / 3, 2 * (int64_t)longest_step_ms);
-    assignment->stall_limits.start_ms =
-        (uint32_t)CLAMP(wanted_ms, assignment->stall_limits.start_ms, MOST_START_STALL_MS);
 }

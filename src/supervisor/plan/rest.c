@@ -34,19 +34,12 @@ struct scope plan_the_rest(const struct scope *scope)
     rest.placing_a_fault = rest.keeps_workers = false;
     rest.unit_count = 0;
     rest.units = malloc(scope->unit_count * sizeof *rest.units);
-    bool all_out = rest.units == NULL || storage.failed;
-    if (!all_out)
-        memcpy(rest.units, scope->units, scope->unit_count * sizeof *rest.units);
-    FOR_EACH_IN (struct charge, charge, &storage) {
-        if (all_out || !group_leaves_out(scope, &charge->finding))
-            continue;
-        all_out = charge->unit == NO_UNIT;
-        if (!all_out)
-            rest.units[charge->unit].ranks = 0;
-    }
-    for (uint32_t i = 0; i < scope->unit_count && !all_out; i++) {
-        if (rest.units[i].ranks != 0)
-            rest.units[rest.unit_count++] = rest.units[i];
+    bool out[1 + NODE_LIMIT] = {storage.failed}; /* the scope as a whole comes first */
+    FOR_EACH_IN (struct charge, charge, &storage)
+        out[charge->unit + 1] |= group_leaves_out(scope, &charge->finding);
+    for (uint32_t i = 0; i < scope->unit_count && !out[0] && rest.units != NULL; i++) {
+        if (!out[i + 1])
+            rest.units[rest.unit_count++] = scope->units[i];
     }
     /* If no group is left, all go on without those checks. */
     const uint32_t given_up = checks_to_give_up(scope, &storage);

@@ -130,7 +130,7 @@ static void read_settings(struct task *task, nvmlDevice_t device, int64_t *value
     uint32_t holder;
     values[READING_PCIE_MAX_GENERATION] = NVML_FIGURE(task, DeviceGetMaxPcieLinkGeneration, device);
     values[READING_PCIE_MAX_WIDTH] = NVML_FIGURE(task, DeviceGetMaxPcieLinkWidth, device);
-    values[READING_PCIE_SLOT_WIDTH] = gpu->flags & GPU_PASSED_THROUGH ? UNKNOWN : host_slot_width(gpu->pci);
+    values[READING_PCIE_SLOT_WIDTH] = gpu->flags & GPU_PASSED_THROUGH ? UNKNOWN : gpu->path.slot_width ?: UNKNOWN;
     values[READING_POWER_LIMIT] = watts(NVML_FIGURE(task, DeviceGetEnforcedPowerLimit, device));
     values[READING_DEFAULT_POWER_LIMIT] =
         watts(NVML_FIGURE(task, DeviceGetPowerManagementDefaultLimit, device));

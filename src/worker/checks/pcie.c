@@ -4,10 +4,10 @@
 #include "common/util.h"
 #include "worker/checks/checks.h"
 #include "worker/vendor/sensors.h"
-#include "worker/workloads/duplex.h"
+#include "worker/workloads/verify.h"
 
 /* Several GPUs copy for long enough to overlap, however unevenly they start. */
-enum { SAMPLES = 4, ALONE_MS = 6, TOGETHER_MS = 30 };
+enum { SAMPLES = 4, COPIES = 6, ALONE_MS = 6, TOGETHER_MS = 30 };
 
 static void verify_on_host(struct task *task, const uint64_t *host, uint64_t words, struct pattern pattern)
 {
@@ -23,14 +23,54 @@ static void verify_on_host(struct task *task, const uint64_t *host, uint64_t wor
         verify_report_words(task, "copy from the GPU", &tally);
 }
 
+/* Returns the GB/s of the slower way: a lone GPU's best sample, or else the mean. */
+static double copy_both_ways(struct task *task, CUdeviceptr scratch)
+{
+    const bool lone = task->step->flags & STEP_LONE;
+    const struct gpu *gpu = task->gpu;
+    const uint64_t bytes = gpu_host_buffer_bytes(task) / 2;
+    const struct span up = {scratch, bytes, 0}, down = {scratch + bytes, bytes, bytes / 8};
+    const struct span both = {scratch, 2 * bytes, 0};
+    const struct pattern pattern = verify_new_pattern(task, 'B');
+    char *host = gpu_host_buffer(task);
+    double fastest[2] = {0}, total[2] = {0};
+    uint32_t samples = 0;
+    if (host == NULL)
+        return -1;
+    verify_fill(task, both, pattern);
+    (void)CU(task, MemcpyDtoHAsync, host, up.address, bytes, gpu->stream);
+    gpu_poison(task, up.address, bytes);
+    gpu_wait(task);
+    /* Only the main stream is timed, so the two ways take turns on it. */
+    for (const int64_t until_ms = clock_ms() + (lone ? ALONE_MS : TOGETHER_MS);
+         !task->stopped && (samples < 2 || samples % 2 == 1 || clock_ms() < until_ms); samples++) {
+        const uint32_t way = samples % 2;
+        double seconds = 0;
+        gpu_timer_start(task);
+        for (uint32_t i = 0; i < COPIES; i++) {
+            (void)CU(task, MemcpyHtoDAsync, up.address, host, bytes, way ? gpu->side_stream : gpu->stream);
+            (void)CU(task, MemcpyDtoHAsync, host + bytes, down.address, bytes,
+                     way ? gpu->stream : gpu->side_stream);
+        }
+        gpu_timer_stop(task, &seconds);
+        (void)CU(task, StreamSynchronize, gpu->side_stream);
+        fastest[way] = samples < 2 ? seconds : MIN(fastest[way], seconds);
+        total[way] += seconds;
+    }
+    gpu_poison(task, down.address, bytes);
+    (void)CU(task, MemcpyHtoDAsync, down.address, host + bytes, bytes, gpu->stream);
+    verify_compare(task, both, pattern);
+    verify_words(task, "copies both ways at once");
+    return COPIES * (double)bytes / 1e9 /
+           (lone ? MAX(fastest[0], fastest[1]) : 2 * MAX(total[0], total[1]) / samples);
+}
+
 void check_pcie(struct task *task)
 {
     const uint64_t bytes = gpu_host_buffer_bytes(task);
     const struct span span = {gpu_allocate(task, bytes), bytes, 0};
     if (task->step->flags & STEP_LOAD) {
-        const bool lone = task->step->flags & STEP_LONE;
-        record_measure(task->record, METRIC_PCIE_DUPLEX,
-                       duplex_run(task, span.address, lone ? ALONE_MS : TOGETHER_MS, lone));
+        record_measure(task->record, METRIC_PCIE_DUPLEX, copy_both_ways(task, span.address));
         return;
     }
     uint64_t *host = gpu_host_buffer(task);

@@ -5,7 +5,7 @@
  * the cable. */
 #include "common/util.h"
 #include "worker/checks/checks.h"
-#include "worker/host/rdma_ports.h"
+#include "worker/host/interface.h"
 #include "worker/vendor/gpu.h"
 #include "worker/workloads/loopback.h"
 

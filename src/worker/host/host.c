@@ -4,7 +4,6 @@
 #include "common/util.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -14,11 +13,6 @@
 #include <unistd.h>
 
 enum { SMALL_SHM_MIB = 64 }; /* Docker's default */
-
-static void device_path(char path[static PATH_MAX], const char *pci, const char *file)
-{
-    text_format(path, PATH_MAX, "%s/sys/bus/pci/devices/%s/%s", host_root(), pci, file);
-}
 
 static bool device_file_starts_with(const char *pci, const char *file, const char *prefix)
 {
@@ -32,7 +26,7 @@ static void read_bus(struct host_facts *facts)
     glob_t devices = host_find_files("/sys/bus/pci/devices/*");
     char path[PATH_MAX];
     char text[64];
-    device_path(path, "", "");
+    TEXT_SET(path, "%s/sys/bus/pci/devices", host_root());
     facts->bus_readable = access(path, R_OK) == 0;
     for (size_t i = 0; i < devices.gl_pathc && facts->gpu_count < RANK_LIMIT; i++) {
         const char *pci = basename(devices.gl_pathv[i]);
@@ -42,7 +36,7 @@ static void read_bus(struct host_facts *facts)
             continue;
         struct listed_gpu *gpu = &facts->gpus[facts->gpu_count++];
         char target[PATH_MAX] = "";
-        device_path(path, pci, "driver");
+        TEXT_SET(path, "%s/driver", devices.gl_pathv[i]);
         if (readlink(path, target, sizeof target - 1) > 0)
             TEXT_SET(gpu->driver, "%s", basename(target));
         TEXT_SET(gpu->pci, "%s", pci);
@@ -86,7 +80,7 @@ bool host_has_device(const char *name)
 {
     char path[PATH_MAX];
     TEXT_SET(path, "%s/dev/%s", host_root(), name);
-    return faccessat(AT_FDCWD, path, F_OK, 0) == 0 || errno == EPERM;
+    return access(path, F_OK) == 0 || errno == EPERM;
 }
 
 /* Asks without opening: opening a GPU's file starts the GPU, which can take seconds. */

@@ -32,9 +32,6 @@ bool host_has_device(const char *name);
 /* A known folder that holds libcuda.so.1 without the loader being told of it; or NULL. */
 const char *host_find_stray_driver(void);
 
-/* The lanes of the port above a PCI device, or UNKNOWN. */
-int64_t host_slot_width(const char *pci);
-
 /* Adds the minor number of the GPU's device file, and its slot. */
 void host_describe_gpu(struct gpu_info *gpu);
 
@@ -53,3 +50,7 @@ glob_t host_find_files(const char *pattern);
 
 /* After a failure: the facts about what this process has run out of. */
 uint64_t host_find_shortages(void);
+
+/* Reads every PCIe link from a device, which is a folder of /sys, up to its root port. A GPU's own link
+ * slows down while it idles, so with `is_gpu` that one is taken at its best. */
+struct pcie_path pcie_path_read(const char *device, bool is_gpu);

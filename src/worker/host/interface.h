@@ -1,4 +1,4 @@
-/* This node's network interfaces, and look-ups of names. */
+/* This node's network interfaces and RDMA ports, and look-ups of names. */
 #pragma once
 
 #include "worker/task/task.h"
@@ -23,3 +23,12 @@ void interface_judge_default(struct task *task);
 
 /* Answers STEP_RESOLVE. A name that does not resolve is a warning, since it will be tried again. */
 void interface_resolve(struct task *task);
+
+/* Fills a buffer of struct rdma_port, but for the counters. Adapters come first, then those of their SR-IOV
+ * functions that we were given.
+ */
+void rdma_read_ports(struct task *task, struct buffer *ports);
+
+/* Reads the counters of the ports in use, the most telling first. Where firmware answers slowly, the rest
+ * stay unknown. */
+void rdma_read_counters(struct task *task, struct buffer *ports);

@@ -2,7 +2,6 @@
 #include "common/host_text.h"
 #include "common/util.h"
 #include "worker/host/host.h"
-#include "worker/host/pcie_path.h"
 
 #include <libgen.h>
 #include <limits.h>
@@ -17,14 +16,6 @@ glob_t host_find_files(const char *pattern)
     TEXT_SET(whole, "%s%s", host_root(), pattern);
     glob(whole, 0, NULL, &found);
     return found;
-}
-
-int64_t host_slot_width(const char *pci)
-{
-    char text[32];
-    host_read_file(text, sizeof text, "/sys/bus/pci/devices/%s/../max_link_width", pci);
-    const int64_t width = host_parse_number(text);
-    return width >= 1 && width <= 32 ? width : UNKNOWN;
 }
 
 void host_describe_gpu(struct gpu_info *gpu)

@@ -1,4 +1,4 @@
-#include "worker/host/pcie_path.h"
+#include "worker/host/host.h"
 
 #include "common/host_text.h"
 #include "common/util.h"
@@ -26,12 +26,13 @@ struct pcie_path pcie_path_read(const char *device, bool is_gpu)
     TEXT_SET(upper, "%s%s", host_root(), device);
     for (bool found = realpath(upper, lower) != NULL; found; is_gpu = false) {
         TEXT_SET(upper, "%s", lower);
-        if (read_figure(dirname(upper), "max_link_width") == 0)
+        const uint8_t lanes = read_figure(dirname(upper), "max_link_width");
+        if (lanes == 0)
             break;
+        path.slot_width = path.slot_width ?: lanes;
         /* An SR-IOV function shows no link of its own. */
         const char *end = read_figure(lower, "current_link_width") > 0 ? lower : upper;
-        const uint8_t most_width =
-            MIN(read_figure(lower, "max_link_width"), read_figure(upper, "max_link_width"));
+        const uint8_t most_width = MIN(read_figure(lower, "max_link_width"), lanes);
         const uint8_t most_speed =
             MIN(read_figure(lower, "max_link_speed"), read_figure(upper, "max_link_speed"));
         const uint8_t width = read_figure(end, "current_link_width");
@@ -40,7 +41,8 @@ struct pcie_path pcie_path_read(const char *device, bool is_gpu)
         const float gbps = (float)(width * speed) / 8;
         if (!is_gpu && share > 0 && share < worst_share) {
             worst_share = share;
-            path = (struct pcie_path){path.gbps, width, most_width, speed, most_speed, "", ""};
+            path = (struct pcie_path){path.gbps, width,      most_width,
+                                      speed,     most_speed, .slot_width = path.slot_width};
             TEXT_SET(path.weak_hop, "%s", basename(lower));
         }
         path.gbps = gbps > 0 && (path.gbps == 0 || gbps < path.gbps) ? gbps : path.gbps;

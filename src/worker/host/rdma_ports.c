@@ -1,10 +1,8 @@
-#include "worker/host/rdma_ports.h"
+#include "worker/host/interface.h"
 
 #include "common/util.h"
 #include "worker/host/host.h"
-#include "worker/host/pcie_path.h"
 
-#include <glob.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -86,13 +84,11 @@ static void read_port(struct task *task, struct rdma_port *port)
 static bool has_device_file(const char *adapter)
 {
     char path[PATH_MAX];
-    glob_t found = {0};
-    TEXT_SET(path, "%s" ADAPTERS "%s/device/infiniband_verbs/uverbs*", host_root(), adapter);
-    const bool named = glob(path, 0, NULL, &found) == 0;
-    if (named)
-        TEXT_SET(path, "infiniband/%s", basename(found.gl_pathv[0]));
+    TEXT_SET(path, ADAPTERS "%s/device/infiniband_verbs/uverbs*", adapter);
+    glob_t found = host_find_files(path);
+    TEXT_SET(path, "infiniband/%s", found.gl_pathc > 0 ? basename(found.gl_pathv[0]) : "none");
     globfree(&found);
-    return named && host_has_device(path);
+    return host_has_device(path);
 }
 
 /* B200 and B300 boards manage their NVSwitches through adapters that show as InfiniBand at 100 Gb/s. Their
@@ -131,19 +127,14 @@ static int by_number(const void *a, const void *b)
 
 void rdma_read_ports(struct task *task, struct buffer *ports)
 {
-    char pattern[PATH_MAX];
-    glob_t paths = {0};
     ports->size = 0;
-    TEXT_SET(pattern, "%s" ADAPTERS, host_root());
-    const size_t prefix = strlen(pattern);
-    TEXT_ADD(pattern, "*/ports/[0-9]*");
-    if (task_enter(task, "glob(" ADAPTERS ")") && glob(pattern, GLOB_NOSORT, NULL, &paths) == 0) {
+    task_enter(task, "glob(" ADAPTERS ")");
+    glob_t paths = host_find_files(ADAPTERS "*/ports/[0-9]*");
+    if (paths.gl_pathc > 0)
         qsort(paths.gl_pathv, paths.gl_pathc, sizeof *paths.gl_pathv, by_number);
-        for (uint32_t functions = 0; functions < 2; functions++) {
-            for (size_t i = 0; i < paths.gl_pathc; i++)
-                add_port(task, ports, paths.gl_pathv[i] + prefix, functions);
-        }
-    }
+    for (size_t i = 0; i < 2 * paths.gl_pathc; i++)
+        add_port(task, ports, paths.gl_pathv[i % paths.gl_pathc] + strlen(host_root()) + strlen(ADAPTERS),
+                 i >= paths.gl_pathc);
     globfree(&paths);
 }
 
