@@ -1,4 +1,5 @@
 #include "common/link.h"
+#include "common/util.h"
 
 #include <math.h>
 
@@ -17,7 +18,10 @@ static bool record_accept(struct record *record)
         if (measure->metric >= METRIC_COUNT || !isfinite(measure->value) || measure->value < 0)
             return false;
     }
-    return true;
+    bool valid = true;
+    FOR_EACH (gbps, &record->pair_gbps[0], PAIR_LIMIT)
+        valid &= isfinite(*gbps) != 0;
+    return valid;
 }
 
 static void gpu_info_accept(struct gpu_info *gpu)
@@ -91,6 +95,18 @@ static bool hello_accept(struct hello *hello)
     return hello->nodes <= INT32_MAX && hello->node >= ANY_NODE && hello->node < (int32_t)hello->nodes;
 }
 
+/* The master's address goes into the command's environment. */
+static bool address_accept(char address[static ADDRESS_BYTES])
+{
+    address[ADDRESS_BYTES - 1] = '\0';
+    return address[strspn(address, "0123456789abcdef.:")] == '\0';
+}
+
+static bool stage_accept(struct stage *stage)
+{
+    return address_accept(stage->address);
+}
+
 static bool rank_summary_accept(struct rank_summary *summary)
 {
     gpu_info_accept(&summary->gpu);
@@ -153,9 +169,7 @@ static bool conclusion_accept(struct conclusion *conclusion)
         valid &= isfinite(conclusion->slowest[i].ratio) != 0;
     }
     TERMINATE(conclusion->transport);
-    TERMINATE(conclusion->crew.master);
-    /* The master's address goes into the command's environment. */
-    return valid && conclusion->crew.master[strspn(conclusion->crew.master, "0123456789abcdef.:")] == '\0';
+    return valid && address_accept(conclusion->crew.master);
 }
 
 #define ANY(payload) true

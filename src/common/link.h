@@ -15,7 +15,7 @@
     X(GROUP, group, ANY) \
     X(WELCOME, welcome, ANY) \
     X(RANK, rank_summary, rank_summary_accept) \
-    X(STAGE, stage, ANY) \
+    X(STAGE, stage, stage_accept) \
     X(FINDING, finding, finding_accept) \
     X(ORDER, order, order_accept) \
     X(NEWS, news, news_accept) \

@@ -96,8 +96,8 @@ static const struct rates {
     const char *word;     /* of the name, or NULL for any */
     uint32_t gemm;        /* in 16 bits */
     uint32_t wmma;        /* what `sm` times, which from Hopper on is not the fastest instruction */
-    uint32_t fp32, fp64;
-    double int8; /* as a multiple of `gemm` */
+    uint32_t fp32, fp64;  /* on 8.6 to 8.9, without the half of the fp32 units that also do integer work */
+    double int8;          /* as a multiple of `gemm` */
 } rates[] = {
     {0, UINT32_MAX, "CMP", 0, 0, 0, 0, 0}, /* mining cards, whose arithmetic is throttled on purpose */
     {60, 60, NULL, 0, 0, 128, 64, 0},
@@ -109,11 +109,11 @@ static const struct rates {
      0}, /* the GTX 16 series, the T400 to T2000 and the MX have no tensor cores */
     {80, 80, NULL, 2048, 2048, 128, 64, 2},
     {86, UINT32_MAX, "Laptop", 256, 256, 128, 2, 2}, /* their power limits may halve the clock */
-    {86, 86, "A10", 1024, 1024, 256, 2, 2},
-    {86, 86, "A40", 1024, 1024, 256, 2, 2},
-    {89, 89, "L4", 1024, 1024, 256, 2, 2},
-    {89, 89, "L40S", 1024, 1024, 256, 2, 2},
-    {86, 89, NULL, 512, 512, 256, 2, 2}, /* GeForce cards, the A10G and the L40 run at half the rate */
+    {86, 86, "A10", 1024, 1024, 128, 2, 2},
+    {86, 86, "A40", 1024, 1024, 128, 2, 2},
+    {89, 89, "L4", 1024, 1024, 128, 2, 2},
+    {89, 89, "L40S", 1024, 1024, 128, 2, 2},
+    {86, 89, NULL, 512, 512, 128, 2, 2}, /* GeForce cards, the A10G and the L40 run at half the rate */
     {90, 90, "H20", 1024, 580, 256, 2, 2},
     {90, 90, "H100", 4096, 2300, 256, 256, 2},
     {90, 90, "H200", 4096, 2300, 256, 256, 2},
@@ -214,9 +214,12 @@ struct floor floor_for(const struct gpu_info *gpu, const struct conditions *unde
     case METRIC_SM_TENSOR:
         return loose(per_plain_flop * rate->wmma);
     case METRIC_GEMM_FP32:
-        return loose(per_plain_flop * rate->fp32);
-    case METRIC_GEMM_FP64:
-        return loose(per_plain_flop * rate->fp64);
+    case METRIC_GEMM_FP64: /* where a model's 16-bit figure is known, it tells what its power limit leaves */
+        return loose(
+            (metric == METRIC_GEMM_FP32 ? rate->fp32 : rate->fp64) *
+            (rate->gemm > 0 && !is_portable
+                 ? unpublished_share * floor_for(gpu, under, METRIC_GEMM_FP16, ranks).value / rate->gemm
+                 : per_plain_flop));
     case METRIC_MEMORY_RATE: /* an integrated GPU shares its memory's bandwidth with the CPU */
         return loose(gpu->flags & GPU_INTEGRATED ? 0 : share_of_peak * gpu->peak_memory_gbps);
     case METRIC_ALLREDUCE_RATE:

@@ -27,7 +27,7 @@
     X(struct gpu_name[RANK_LIMIT], gpus, "gpus", "LIST", \
       "test only these: all, indices as nvidia-smi's, 0-3, UUIDs, PCI addresses, /dev/nvidia2", option_gpu, \
       .list = true) \
-    X(bool, shared, "shared", NULL, "others use these GPUs: small footprint, no verdict on speed", \
+    X(bool, shared, "shared", NULL, "others use these GPUs: small footprint, no failure for speed", \
       option_switch) \
     X(char[TEXT_BYTES], libs, "libs", "auto|FOLDERS", \
       "also test the image's own CUDA runtime, cuBLAS and NCCL", option_text, 1, TEXT_BYTES - 1) \
@@ -35,7 +35,7 @@
     X(uint32_t, expect_gpus, "expect-gpus", "N", "fail if CUDA shows fewer GPUs", option_count, 1, \
       RANK_LIMIT, .heading = "What to demand") \
     X(uint32_t, expect_rdma, "expect-rdma", "N", \
-      "fail with fewer active RDMA ports; sends data through each", option_count, 0, 1024) \
+      "fail with fewer usable RDMA rails; sends data through each", option_count, 0, 1024) \
     X(double[METRIC_COUNT], minimum, "min", "METRIC=VALUE", "fail below this floor; repeatable", \
       option_minimum, .list = true) \
     X(bool, allow_no_gpu, "allow-no-gpu", NULL, "only warn if no NVIDIA GPU is on the bus", option_switch) \
