@@ -133,12 +133,23 @@ def test_an_elastic_range_has_spares(tmp_path):
         (aws_batch(main=0), 0, ["echo"], "MAIN_NODE"),
         (PLAIN, 1, ["echo", "--nnodes", "3"], "--nnodes"),
         (PLAIN, 1, ["sh", "-c", "echo --num_machines=3 train.py"], "--num_machines"),
+        (PLAIN, 1, ["echo", "--nnode=3"], "--nnode"),
+        (PLAIN, 1, ["echo", "trainer.num_nodes=3"], "num_nodes"),
+        (PLAIN | {"MASTER_ADDR": "localhost"}, 0, ["echo", "--rdzv-endpoint=localhost:29400"], "--rdzv"),
     ],
 )
 def test_nothing_starts_that_would_wait_for_the_culprit(tmp_path, variables, bad, command, words):
     lines, output = launch(tmp_path, variables, "--min-nodes", 2, "--", *command, bad=bad)
     assert output == [""] * 3 and lines.pop(bad)["exit"] == 12
     assert all(line["reason"] == "spares_unusable" and words in line["detail"] for line in lines), lines
+
+
+def test_a_command_may_name_a_master_that_stays(tmp_path):
+    command = ["echo", "--master-addr", "localhost"]
+    _, output = launch(
+        tmp_path, PLAIN | {"MASTER_ADDR": "localhost"}, "--min-nodes", 2, "--", *command, bad=1
+    )
+    assert output == ["--master-addr localhost\n", "", "--master-addr localhost\n"]
 
 
 def test_a_node_that_is_left_out_starts_nothing_whatever_it_tolerates():
