@@ -127,6 +127,7 @@ def test_a_line_has_the_time_that_its_log_gives(bad, logs, form):
     [
         "\ufeff# rack 7\r\ngpu08\r\n\r\n  GPU09  # new\r\ngpu10\r\ngpu10\r\n",
         "gpu08 slots=8 max_slots=8\ngpu09 slots = 8\nroot@gpu10 slots=8",
+        "gpu08 slots=8,gpu09 slots=8,gpu10 slots=8",
         "gpu08:8\ngpu09:8\ngpu10:8",
         "gpu08 8 gpu09 8 gpu10 8",
         "gpu[08-09,10]",
@@ -143,6 +144,11 @@ def test_lists_of_hosts(bad, tmp_path, text):
     save(tmp_path, [rerun(bad, 0) | {"host": host} for host in ("gpu08", "gpu09.example.org", "spare")])
     found = Output("--hosts", "-", tmp_path, input=text)
     assert (found.code, found.hosts()) == (1, {"Sent no result": ["gpu10"]})
+
+
+def test_an_address_in_a_list_hides_no_later_name(bad, tmp_path):
+    found = Output("--hosts", "-", "--list", "missing", save(tmp_path, [bad]), input="10.0.0.1,a,b")
+    assert found.text.split() == ["10.0.0.1", "a", "b"]
 
 
 def test_a_report_answers_for_one_host(bad, tmp_path):

@@ -145,6 +145,14 @@ def test_the_page_draws_the_pairs_of_a_group(tmp_path):
     assert (page.count('"cell lag"'), page.count('"cell pass"')) == (6, 6)
 
 
+def test_the_page_draws_the_pairs_that_selftest_reports(tmp_path):
+    report = simulated(tmp_path, "--only", "p2p", "--gpus", "0,2,3", gpus=4)
+    Output("--html", tmp_path / "page.html", save(tmp_path / "reports", [report]))
+    page = (tmp_path / "page.html").read_text()
+    assert page.count('class="cell ') == 6
+    assert f"gpu 2 and gpu 3: {report['pairs']['gbps'][1][2]:.4g} GB/s" in page
+
+
 def test_the_page_draws_the_most_uneven_pairs_of_gpus(kinds, tmp_path):
     fleet = list(varied(kinds["good"], 20, noise=0.002))
     for number, report in enumerate(fleet):

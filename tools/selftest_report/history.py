@@ -21,6 +21,8 @@ OF_THE_RUN = {
     "not_tested", "spares_unusable", "switched_off", "out_of_time", "unread",
 }  # fmt: skip
 OF_ABSENT_GPUS = {"gpu_missing", "gpu_lost"}
+EXPECTED_GPUS = re.compile(r"(\d{1,9}) GPUs are expected")
+OF_RAILS = {"rdma_down", "rdma_failed", "no_verbs"}  # a run without --expect-rdma passes in spite of these
 OF_THE_GROUP = {"master_unreachable", "cluster_mismatch", "not_cleared"}
 
 
@@ -73,7 +75,8 @@ def _is_its_line(report: Node, line: Node) -> bool:
 def _has_all_gpus(later: Node, earlier: Node, most_gpus: int) -> bool:
     if later.gpus and earlier.gpus:
         return {gpu.pci for gpu in earlier.gpus} <= {gpu.pci for gpu in later.gpus}
-    return later.gpu_count >= (most_gpus if earlier.gpu_count else 0)  # a line does not list its GPUs
+    # A line does not list its GPUs, so only a run of all is sure to have had them.
+    return not earlier.gpu_count or (later.gpu_count >= most_gpus and not later.is_partial)
 
 
 def _retests(later: Node, earlier: Node, finding: Finding, most_gpus: int) -> bool:
@@ -81,6 +84,8 @@ def _retests(later: Node, earlier: Node, finding: Finding, most_gpus: int) -> bo
         return False  # a shared run or a rehearsal proves less
     if finding.reason in OF_THE_RUN:
         return True
+    if later.reason == "switched_off":
+        return False
     there = next((gpu for gpu in later.gpus if finding.pci and gpu.pci == finding.pci), None)
     named = next((gpu for gpu in later.gpus if finding.uuid and gpu.uuid == finding.uuid), None)
     if there and finding.uuid and not named:
@@ -88,7 +93,8 @@ def _retests(later: Node, earlier: Node, finding: Finding, most_gpus: int) -> bo
     named = named or there
     ran = named.ran if named and named.ran is not None else later.ran
     if finding.reason in OF_ABSENT_GPUS and not named and not finding.uuid:
-        is_back = later.gpu_count > earlier.gpu_count and later.gpu_count >= most_gpus
+        expected = map(int, EXPECTED_GPUS.findall(finding.detail))
+        is_back = later.gpu_count >= max(earlier.gpu_count + 1, most_gpus, *expected)
         return is_back or any(again.reason == finding.reason for again in later.findings)
     if finding.uuid and later.gpus and not named:
         return False
@@ -100,6 +106,9 @@ def _retests(later: Node, earlier: Node, finding: Finding, most_gpus: int) -> bo
         return False
     if ran is None:
         return earlier.ran is None and not later.failed  # a brief line does not say what it tested
+    if finding.reason in OF_RAILS and is_grave(finding):
+        figures = [later.metrics, *(gpu.metrics for gpu in later.gpus)]
+        return "rdma" in ran and ("nic" in ran or any("rdma_loopback_gbps" in of for of in figures))
     if finding.check == "gemm" and later.kernel == KERNELS["own"] != earlier.kernel:
         return False  # a fault may show in only one library's kernels
     return (finding.check or "driver") in ran

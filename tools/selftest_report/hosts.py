@@ -14,7 +14,7 @@ WORD = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|[^\s,;])+")
 RANGE = re.compile(r"[\[{]([^\]}]*)[\]}]")
 BOUNDS = re.compile(r"(\d{1,9})(?:(?:-|:|\.\.)(\d{1,9}))?")
 SECTION = re.compile(r"\[[A-Za-z_][\w-]*(:vars|:children)?\]")  # of an Ansible inventory
-SETTING = re.compile(r"""[\w.-]+\s*=\s*(?:"[^"]*"|'[^']*'|\S*)""")
+SETTING = re.compile(r"""[\w.-]+\s*=\s*(?:"[^"]*"|'[^']*'|(?<=slots=)\d+|\S*)""")
 NODE_NAME = re.compile(r"^\s*NodeName\s*=\s*(?:DEFAULT\b)?", re.I)  # of slurm.conf
 # A user or kubectl's "node/" may stand before the name, and a count of slots or a port after it.
 NAME = re.compile(r"(?:[\w.-]+@|node/)?(\w[\w.-]*?)\.?(?::\d+)?")
@@ -49,7 +49,8 @@ def _is_address(word: str) -> bool:
 
 def _names(line: str) -> Iterator[str]:
     words = WORD.findall(SETTING.sub("", NODE_NAME.sub("", line)).replace('"', " ").replace("'", " "))
-    if len(words) > 1 and _is_address(words[0]) and not _is_address(words[1]) and not words[1].isdigit():
+    is_pair = len(words) > 1 and "," not in line and _is_address(words[0])
+    if is_pair and not _is_address(words[1]) and not words[1].isdigit():
         is_own = ipaddress.ip_address(words[0]).is_loopback or words[1].startswith("ip6-")
         words = [] if is_own else words[1:2]  # as in /etc/hosts: an address, the name, and its aliases
     for word in (word for word in words if not word.isdigit()):  # a bare number counts slots

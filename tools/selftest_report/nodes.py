@@ -112,6 +112,7 @@ class Node:
     labels: dict[str, str] = field(default_factory=dict)
     matrices: list[Links] = field(default_factory=list)
     pairs: Pairs | None = None
+    is_partial: bool = False  # the host has GPUs that the run left out
     hearsay: bool = False  # known only from node 0
     earlier_failure: str = ""  # the reason of a failure that a later run has cleared
 

@@ -270,6 +270,7 @@ def _own(document: Fields, entries: list[Fields], written: float) -> Node:
         kernel=_kernel(document, metrics),
         figures_hash=hash(tuple(metrics.values())),
         group_size=group_size,
+        is_partial=document.get("partial", False),
         labels={sys.intern(printable(key)): sys.intern(labels.text(key)) for key in labels.values},
         matrices=_matrices(document, steps) if steps else [],
         pairs=_pairs(document.part("pairs")) if "pairs" in document.values else None,
