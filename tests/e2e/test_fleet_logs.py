@@ -151,6 +151,13 @@ def test_an_address_in_a_list_hides_no_later_name(bad, tmp_path):
     assert found.text.split() == ["10.0.0.1", "a", "b"]
 
 
+@pytest.mark.parametrize("quote", ['"', "&quot;", "&#34;", "\\u0022"])
+def test_a_line_in_another_notation_is_no_clean_bill(bad, quote):
+    changed = json.dumps(bad, sort_keys=True).replace('"', quote)
+    found = Output("-", input=f"{json.dumps(rerun(bad, 0))}\nsick: {changed}\n")
+    assert found.code == 1 and "-:2: it has lost its beginning" in found.errors
+
+
 def test_a_report_answers_for_one_host(bad, tmp_path):
     reports = [rerun(bad, 0) | {"host": "a"}, rerun(bad, 0) | {"host": "b.east"}, bad | {"drill": True}]
     listed = "a.east a.west b.east b.west sick"

@@ -15,7 +15,9 @@ START = re.compile(r'[{\[](?:\s*"selftest"\s*:\s*\d|(?<![^\n].))')
 # A document within a JSON string, up to the end of that string.
 QUOTED = re.compile(r'\{(?:\s|\\+[nrt])*\\+"selftest\\+"[^"\\\n]*(?:\\.[^"\\\n]*)*')
 # What is left of a document that has lost its beginning, or was turned into another notation.
-REMAINS = re.compile(r"""elapsed_ms\W+\d+\W+budget_ms|'selftest': 1, 'status'|selftest(?:""|\\"):\s*\d""")
+REMAINS = re.compile(
+    r"""elapsed_ms\W+\d+\W+budget_ms|'selftest': 1, 'status'|selftest(?:""?|\\"|\\u0022|&#?\w+;):\s*\d"""
+)
 WITHHELD = re.compile(r'"MESSAGE"\s*:\s*(?:null|\[)')
 OF_SELFTEST = re.compile(r'"SYSLOG_IDENTIFIER"\s*:\s*"selftest"')
 JOURNAL_TIME = re.compile(r'"__REALTIME_TIMESTAMP"\s*:\s*"(\d{7,17})"')
