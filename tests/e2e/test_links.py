@@ -31,6 +31,15 @@ def test_cards_that_are_bridged_in_pairs_are_not(sim):
     sim("--only", "allreduce", "--gpus", "1,2", gpus=4, faults="sensor:nvlinks=12", env=CARD).expect("pass")
 
 
+@pytest.mark.parametrize("gpus", [4, *slow(8)])
+def test_a_bridge_is_held_to_the_other_bridges(sim, gpus):
+    pairs = [(a, b) for a in range(gpus) for b in range(a) if a // 2 != b // 2]
+    faults = "sensor:nvlinks=12 speed:nccl=55 " + " ".join(f"speed:link_to_gpu{b}=12@{a}" for a, b in pairs)
+    sim("--only", "p2p", gpus=gpus, faults=faults, env=CARD).expect("pass")
+    result = sim("--only", "p2p", gpus=gpus, faults=f"{faults} speed:link_to_gpu3=5@2", env=CARD)
+    assert result.expect("slow", "p2p_slow").blamed("gpu") == {2, 3}
+
+
 def test_a_slow_pair_of_cards_lacks_its_bridge(sim):
     result = sim("--only", "allreduce", "--min", "allreduce_busbw_gbps=150", gpus=2, env=CARD)
     result.expect("slow", "allreduce_slow", "NVLinks of gpu 0 are inactive")

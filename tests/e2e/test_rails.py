@@ -183,3 +183,70 @@ def test_lost_packets_are_no_hang_of_a_gpu(tmp_path, count, timeout):
     results = across(tmp_path, count, 1, {1: "connect:drops"}, "--budget", 20, NCCL_IB_TIMEOUT=timeout)
     results[1].expect("network", "rdma_unreachable", "mlx5_0:1 timed out")
     assert all(result.blamed("gpu") == set() for result in results)
+
+
+@pytest.mark.parametrize("layer", ["Ethernet", "InfiniBand"])
+@pytest.mark.parametrize("death", ["2: Polling", "3: Disabled", "gone"])
+@pytest.mark.parametrize("beside", [0, None])
+def test_slower_ports_are_for_storage_wherever_they_sit(tmp_path, layer, death, beside):
+    machine = Machine(tmp_path, 2)
+    for gpu in range(2):
+        machine.adapter(f"mlx5_{gpu}", {"link_layer": layer}, beside=gpu)
+    machine.adapter("mlx5_9", ETHERNET, beside=beside, board="other")
+    assert list(check(machine, 2).expect("pass").rails) == ["mlx5_0:1", "mlx5_1:1"]
+    machine.set_port("mlx5_1", DOWN | {"phys_state": death})
+    if death == "gone":
+        (tmp_path / "sys/class/infiniband/mlx5_1").unlink()
+    check(machine, 2).expect("network", "rdma_down", "1 are active")
+
+
+def test_a_disabled_port_keeps_its_place_only_if_its_gpu_has_no_rail(tmp_path):
+    machine, off = Machine(tmp_path, 1), DOWN | {"phys_state": "3: Disabled"}
+    for number, beside in enumerate([0, 0, None]):
+        machine.adapter(f"mlx5_{number}", ETHERNET | (off if number == 1 else {}), beside=beside)
+    check(machine, 2).expect("pass")
+    machine = Machine(tmp_path / "dead", 2)
+    for number, beside in enumerate([0, 1, None]):
+        machine.adapter(f"mlx5_{number}", ETHERNET | (off if number == 1 else {}), beside=beside)
+    check(machine, 2).expect("network", "rdma_down", "mlx5_1:1")
+
+
+def add_functions(machine, count):
+    """Gives the adapter beside GPU 0 so many SR-IOV functions, each with a device file."""
+    for number in range(10, 10 + count):
+        device = machine.adapter(f"mlx5_{number}", beside=0)
+        machine.link(device / "physfn", machine.rails[0])
+        machine.write(device, {f"infiniband_verbs/uverbs{number}/ibdev": f"mlx5_{number}"})
+        machine.write(machine.root, {f"dev/infiniband/uverbs{number}": ""})
+
+
+def test_the_functions_of_a_live_adapter_do_not_stand_in_for_a_dead_one(four):
+    add_functions(four, 2)
+    check(four, 4).expect("pass")
+    four.set_port("mlx5_2", DOWN)
+    check(four, 4).expect("network", "rdma_down", "3 are active")
+
+
+def test_the_functions_of_an_adapter_share_its_rate(tmp_path):
+    machines = [Machine(tmp_path / str(node), 4) for node in range(2)]
+    for machine in machines:
+        machine.rails = [machine.adapter("mlx5_0", beside=0)]
+        add_functions(machine, 4)
+    env = {node: machine.env for node, machine in enumerate(machines)}
+    for result in Cluster(SIM, 2, "--only", "allreduce").run({0: "speed:adapter=12"}, env=env):
+        result.expect("pass")
+
+
+def test_the_one_lane_of_a_superchip_does_not_lower_its_rails_rating(tmp_path):
+    machines = [Machine(tmp_path / str(node), 1, rails=True) for node in range(2)]
+    for machine in machines:
+        machine.train(machine.gpus[0], current_link_width=1, max_link_width=1)
+    env = {node: machine.env | {"SIM_MODEL": "NVIDIA GH200 480GB"} for node, machine in enumerate(machines)}
+    for result in Cluster(SIM, 2, "--only", "allreduce").run({0: "speed:nccl=100 speed:adapter=1"}, env=env):
+        result.expect("slow", "allreduce_slow", "50 GB/s of the rails")
+
+
+def test_one_faster_port_does_not_outrank_the_rails(tmp_path):
+    machine = Machine(tmp_path, 2, rails=True, gpus_per_switch=2)
+    machine.adapter("mlx5_9", {"rate": "800 Gb/sec (4X XDR)"}, beside=0, board="other")
+    assert {"mlx5_0:1", "mlx5_1:1"} <= set(check(machine, 2).rails)

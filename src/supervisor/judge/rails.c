@@ -24,12 +24,18 @@ static bool is_near(const struct gpu_info *gpu, const struct rdma_port *port)
     return port->path.root[0] != '\0' && strcmp(gpu->path.root, port->path.root) == 0;
 }
 
+static uint32_t gpus_near(const struct node *node, const struct rdma_port *port)
+{
+    uint32_t count = 0;
+    FOR_EACH (gpu, &node->survey.gpus[0], node->survey.gpu_count)
+        count += is_near(gpu, port);
+    return count;
+}
+
 static enum role role_of(const struct node *node, const struct buffer *ports, const struct rdma_port *port)
 {
     const bool ethernet = strcmp(port->link_layer, "Ethernet") == 0;
-    bool near = false;
-    FOR_EACH (gpu, &node->survey.gpus[0], node->survey.gpu_count)
-        near |= is_near(gpu, port);
+    const bool near = gpus_near(node, port) > 0;
     if (port->has_default_route || rails_is_on_the_side(ports, port))
         return MANAGEMENT;
     return near && !ethernet ? NEAR_AND_INFINIBAND : near || !ethernet ? NEAR_OR_INFINIBAND : STORAGE;
@@ -44,14 +50,35 @@ static enum role find_bar(const struct node *node, const struct buffer *ports, u
     uint32_t counts[ROLE_COUNT] = {0};
     FOR_EACH_IN (struct rdma_port, port, ports) {
         roles[port - first] = (uint8_t)role_of(node, ports, port);
-        if (rdma_is_in_use(port) && (best == NULL || roles[port - first] > roles[best - first]))
+        if (rdma_is_in_use(port) &&
+            (best == NULL || FIRST_DIFFERENCE(roles[port - first] - roles[best - first],
+                                              (int)(port->rate_mbps - best->rate_mbps)) > 0))
             best = port;
     }
     const enum role in_use = best != NULL ? roles[best - first] : MANAGEMENT;
     FOR_EACH_IN (struct rdma_port, port, ports) {
+        uint8_t *role = &roles[port - first];
+        uint32_t beside = 0, active_beside = 0; /* ports of the best kind on this one's switch */
+        int32_t lead = 0;                       /* of the best kind's number over this one's */
+        FOR_EACH_IN (struct rdma_port, other, ports) {
+            const bool is_best = best != NULL && rails_are_alike(other, best);
+            const bool is_beside = is_best && strcmp(other->path.root, port->path.root) == 0;
+            lead += is_best - rails_are_alike(other, port);
+            beside += is_beside;
+            active_beside += is_beside && rdma_is_active(other);
+        }
+        const uint32_t gpus = gpus_near(node, port);
         if (in_use > MANAGEMENT && rails_are_alike(port, best))
-            roles[port - first] = (uint8_t)MAX(roles[port - first], MIN(in_use, LIKE_A_RAIL));
-        counts[roles[port - first]] += port->choice != RDMA_LEFT_OUT && !port->is_disabled;
+            *role = (uint8_t)MAX(*role, MIN(in_use, LIKE_A_RAIL));
+        /* Adapters for storage often sit on the GPUs' switches too. */
+        else if (in_use > MANAGEMENT && gpus_near(node, best) > 0 && rdma_is_active(port) &&
+                 (strcmp(port->link_layer, best->link_layer) != 0
+                      ? in_use == NEAR_AND_INFINIBAND
+                      : port->rate_mbps < best->rate_mbps && beside >= gpus && lead >= 0))
+            *role = MIN(*role, STORAGE);
+        /* An Ethernet port that has lost its link shows as disabled too. */
+        counts[*role] += port->choice != RDMA_LEFT_OUT &&
+                         (!port->is_disabled || (*role == in_use && active_beside < gpus));
     }
     enum role bar = node->options->expect_rdma > 0 ? NEAR_AND_INFINIBAND : MIN(in_use, LIKE_A_RAIL);
     for (uint32_t count = counts[bar]; count < node->options->expect_rdma && bar > MIN(in_use, LIKE_A_RAIL);)
@@ -80,7 +107,7 @@ struct buffer rails_among(const struct node *node, const struct buffer *ports)
 {
     struct buffer rails = {0}, roles = {0};
     const char *last = "";
-    uint32_t enabled = 0;
+    uint32_t enabled = 0, physical = 0;
     FOR_EACH_IN (struct rdma_port, port, ports)
         buffer_add(&roles, "", 1);
     const enum role bar = roles.failed ? MANAGEMENT : find_bar(node, ports, (uint8_t *)roles.data);
@@ -94,10 +121,15 @@ struct buffer rails_among(const struct node *node, const struct buffer *ports)
         buffer_add(&rails, &rail, sizeof rail);
         last = rail.counts ? port->adapter : last;
         enabled += !port->is_disabled;
+        physical += !port->is_function && port->choice != RDMA_LEFT_OUT;
     }
-    /* Whoever expects nearly as many rails as there are ports counts ports, and not adapters. */
-    FOR_ITEMS (struct rail, rail, &rails)
+    /* Whoever expects nearly as many rails as there are ports counts ports, and not adapters. Functions
+     * count only where adapters are too few, or those of a live one would stand in for a dead one. */
+    FOR_ITEMS (struct rail, rail, &rails) {
         rail->counts |= rdma_is_active(rail->port) && 4 * node->options->expect_rdma > 3 * enabled;
+        rail->counts &= !rail->port->is_function || rail->port->choice == RDMA_NAMED ||
+                        physical < node->options->expect_rdma;
+    }
     buffer_free(&roles);
     return rails;
 }
@@ -112,15 +144,20 @@ double rails_gbps(const struct rdma_port *port)
 struct rail_rating rails_rating(const struct node *node, uint32_t rank)
 {
     struct buffer rails = rails_among(node, &node->port_readings[0].ports);
-    const float own_gbps = node_gpu(node, rank)->path.gbps;
+    const struct gpu_info *gpu = node_gpu(node, rank);
+    const float own_gbps = gpu->flags & GPU_COHERENT ? 0 : gpu->path.gbps; /* its data does not take PCIe */
     struct rail_rating rating = {0};
     double sum = 0;
     uint32_t count = 0;
     FOR_EACH_IN (struct rail, rail, &rails) {
-        if (!rdma_is_in_use(rail->port) || rails_gbps(rail->port) == 0)
+        bool shares_a_wire = false;
+        for (const struct rail *earlier = (const struct rail *)rails.data; earlier < rail; earlier++)
+            shares_a_wire |= rail->port->is_function && rdma_is_in_use(earlier->port) &&
+                             strcmp(earlier->port->path.root, rail->port->path.root) == 0;
+        if (!rdma_is_in_use(rail->port) || rails_gbps(rail->port) == 0 || shares_a_wire)
             continue;
         sum += rails_gbps(rail->port);
-        count += rail->counts;
+        count += rail->counts || rail->port->is_function;
         if (rating.port_mbps == 0 || rail->port->rate_mbps < rating.port_mbps)
             rating.port_mbps = (uint32_t)rail->port->rate_mbps;
         if (rail->rank == (int32_t)rank)

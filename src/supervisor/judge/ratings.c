@@ -19,11 +19,16 @@ static double nvlink_gbps(uint32_t architecture)
     return architecture >= 100 ? 40.1 : architecture >= 90 ? 20.6 : architecture == 86 ? 12 : 20;
 }
 
+static bool are_joined(const struct gpu_info *gpu, const struct gpu_info *other)
+{
+    return other->index < RANK_LIMIT && (gpu->nvlink_peers >> other->index & 1);
+}
+
 static uint32_t peers_within(const struct scope *scope, const struct gpu_info *gpu)
 {
     uint32_t count = 0;
     FOR_EACH (unit, scope->units, scope->unit_count)
-        count += unit->gpu->index < RANK_LIMIT && (gpu->nvlink_peers >> unit->gpu->index & 1);
+        count += are_joined(gpu, unit->gpu);
     return count;
 }
 
@@ -110,20 +115,24 @@ static void compare_pairs(struct lag *lag, const struct scope *scope, const stru
     const struct entry *entries = scope->ledger.entries + trial->first;
     const uint32_t size = trial->count;
     double speeds[PAIR_LIMIT * PAIR_LIMIT];
-    uint32_t count = 0, slowest = 1;
-    if (size < 3 || size > PAIR_LIMIT || !ratings_are_all_joined(scope) ||
-        scope->units->gpu->architecture < 80)
+    uint32_t count = 0, slowest = 0;
+    if (size < 3 || size > PAIR_LIMIT || scope->across || scope->units->gpu->architecture < 80)
         return;
     for (uint32_t i = 0; i < size * size; i++) {
-        if (i / size == i % size)
+        if (!are_joined(scope->units[i / size].gpu, scope->units[i % size].gpu))
             continue;
         speeds[count++] = entries[i / size].record.pair_gbps[i % size];
-        slowest = speeds[count - 1] < entries[slowest / size].record.pair_gbps[slowest % size] ? i : slowest;
+        slowest = count == 1 || speeds[count - 1] < entries[slowest / size].record.pair_gbps[slowest % size]
+                      ? i
+                      : slowest;
     }
+    if (count == 0)
+        return;
     sort_ascending(speeds, count);
-    struct figure usual = *whole;
+    struct figure own = *whole, usual = *whole;
+    own.value = speeds[0];
     usual.value = speeds[count * 3 / 4];
-    peers_compare(lag, whole, &usual, pair_shares, "the other pairs', between %.40s and %.40s",
+    peers_compare(lag, &own, &usual, pair_shares, "the other pairs', between %.40s and %.40s",
                   scope->units[slowest / size].name, scope->units[slowest % size].name);
 }
 

@@ -257,7 +257,7 @@ static void judge_ports(struct look *look)
     uint32_t carried = 0;
     FOR_EACH_IN (struct rdma_port, port, look->ports) {
         FOR_EACH_IN (struct rail, rail, &look->rails)
-            carried += rail->counts && strcmp(rail->port->name, port->name) == 0 &&
+            carried += (rail->counts || port->is_function) && strcmp(rail->port->name, port->name) == 0 &&
                        port->loopback.reason != REASON_NO_VERBS && port->loopback.reason != REASON_NCCL_SETUP;
     }
     FOR_EACH_IN (struct rdma_port, port, look->ports) {
