@@ -111,6 +111,12 @@ def test_a_board_has_all_its_lanes_and_a_slot_need_not(sim):
     sim("--only", "health,pcie", gpus=2, faults="sensor:width=4", env=CARD).expect("warn", "pcie_degraded")
 
 
+def test_a_whole_board_at_a_quarter_of_its_pcie_speed(sim):
+    for generation, env, status in [(3, {}, "slow"), (4, {}, "warn"), (3, CARD, "warn")]:
+        result = sim("--only", "health,pcie", gpus=2, faults=f"sensor:generation={generation}", env=env)
+        result.expect(status, "pcie_degraded", f"Gen{generation} x16")
+
+
 def test_all_gpus_copy_both_ways_at_once(sim):
     assert sim("--only", "pcie", gpus=2).expect("pass")["metrics"]["pcie_duplex_gbps"] == pytest.approx(50)
     result = sim("--only", "pcie", gpus=2, faults="corrupt:duplex@1")

@@ -147,11 +147,12 @@ def test_two_nodes_name_their_one_bad_rail(tmp_path, fault, status):
         assert "gpu 2 and mlx5_2 of node 0 to gpu 2 and mlx5_2 of node 1" in result["detail"]
 
 
-def test_sockets_beside_rails_fail_unless_a_setting_asks_for_them(tmp_path):
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_sockets_beside_rails_fail_unless_a_setting_asks_for_them(tmp_path, gpus):
     faults = dict.fromkeys(range(2), "speed:adapter=1")
-    for result in across(tmp_path / "a", 2, 1, faults, SIM_RDMA=0):
+    for result in across(tmp_path / "a", 2, gpus, faults, SIM_RDMA=0):
         result.expect("setup", "rdma_fallback")
-    for result in across(tmp_path / "b", 2, 1, faults, SIM_RDMA=0, NCCL_IB_DISABLE=1):
+    for result in across(tmp_path / "b", 2, gpus, faults, SIM_RDMA=0, NCCL_IB_DISABLE=1):
         result.expect("warn", "rdma_fallback", "NCCL_IB_DISABLE")
 
 

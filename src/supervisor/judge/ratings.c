@@ -92,7 +92,7 @@ static double rate_network(const struct scope *scope, enum metric metric, char s
 static void compare_with_rating(struct lag *lag, const struct scope *scope, const struct trial *trial,
                                 const struct figure *whole)
 {
-    char source[DETAIL_BYTES];
+    char source[DETAIL_BYTES], transport[TRANSPORT_BYTES] = "";
     double latency_us = 0;
     const double rated =
         scope->across ? rate_network(scope, whole->metric, source) : rate_nvlinks(scope, source);
@@ -100,8 +100,9 @@ static void compare_with_rating(struct lag *lag, const struct scope *scope, cons
     struct figure usual = *whole;
     ledger_value(trial, whole->metric == METRIC_RAIL_RATE ? METRIC_RAIL_LATENCY : METRIC_ALLREDUCE_LATENCY,
                  &latency_us);
+    scope_add_transports(scope, transport);
     /* Sockets beside rails are a finding of their own. */
-    if (rated <= 0 || strstr(scope->ledger.entries[trial->first].record.transport, "Socket") != NULL)
+    if (rated <= 0 || strstr(transport, "Socket") != NULL)
         return;
     usual.value = bytes / (bytes / rated + 1e3 * latency_us);
     peers_compare(lag, whole, &usual, rating_shares, "what the %.3g GB/s of %s allow", rated, source);
