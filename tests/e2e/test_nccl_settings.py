@@ -115,6 +115,13 @@ def test_a_setting_excuses_only_what_its_absence_cures(sim):
     result.expect("slow", "allreduce_slow", "no better without")
 
 
+@pytest.mark.slow
+def test_a_setting_that_slows_all_gpus_excuses_no_laggard_among_them(sim):
+    env = {"NCCL_PROTO": "LL", "SIM_MODEL": "NVIDIA H20"}
+    faults = "speed:nccl=10?NCCL_PROTO speed:link_to_gpu2=30"
+    sim("--only", "p2p,allreduce", gpus=4, faults=faults, env=env).expect("slow", "allreduce_slow", "gpu 2")
+
+
 def test_a_setting_that_corrupts_data_blames_no_gpu(sim):
     result = sim("--only", "nccl", gpus=3, faults="corrupt:nccl?NCCL_PROTO", env={"NCCL_PROTO": "LL128"})
     assert result.expect("setup", "nccl_setup", "NCCL_PROTO=LL128").blamed("gpu") == set()
