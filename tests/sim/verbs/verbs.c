@@ -289,7 +289,7 @@ static uint32_t move(const struct pair *pair, const struct verbs_send_wr *reques
     char rate[64] = "";
     read_file(device, pair->port, "rate", rate);
     const double percent = (double)(sim_fault_on(device->number, "speed", "rdma") ?: 100);
-    sim.clock_ns += bytes / (0.95 * (strtod(rate, NULL) ?: 400) / 8 * percent / 100);
+    sim.clock_ns += bytes / (0.95 * (double)(strtol(rate, NULL, 10) ?: 400) / 8 * percent / 100);
     char *to = writing ? remote : local;
     if (!sim_fault_on(device->number, "lose", what))
         memmove(to, writing ? local : remote, bytes);
