@@ -118,7 +118,7 @@ def test_a_real_driver_library_without_its_kernel_module():
     # As the real root, the library would create /dev/nvidiactl on this machine.
     result = run(SHIPPED, env={"LD_LIBRARY_PATH": library.parent}, prefix=unshare())
     if toolkit("CUDA_RELEASE").startswith("12"):
-        result.expect("setup", "no_gpu", "CUDA_ERROR_NO_DEVICE", "no nvidia module")
+        result.expect("setup", "no_gpu", "CUDA_ERROR_NO_DEVICE", "PCI bus")
     else:
         result.expect("setup", "driver_too_old", "550.")
 

@@ -214,12 +214,11 @@ struct floor floor_for(const struct gpu_info *gpu, const struct conditions *unde
     case METRIC_SM_TENSOR:
         return loose(per_plain_flop * rate->wmma);
     case METRIC_GEMM_FP32:
-    case METRIC_GEMM_FP64: /* where a model's 16-bit figure is known, it tells what its power limit leaves */
-        return loose(
-            (metric == METRIC_GEMM_FP32 ? rate->fp32 : rate->fp64) *
-            (rate->gemm > 0 && !is_portable
-                 ? unpublished_share * floor_for(gpu, under, METRIC_GEMM_FP16, ranks).value / rate->gemm
-                 : per_plain_flop));
+    case METRIC_GEMM_FP64: { /* a model's low 16-bit figure tells what its power limit leaves */
+        const double known = unpublished_share * floor_for(gpu, under, METRIC_GEMM_FP16, ranks).value;
+        const double least = rate->gemm > 0 ? MIN(known / rate->gemm, per_plain_flop) : per_plain_flop;
+        return loose(least * (metric == METRIC_GEMM_FP32 ? rate->fp32 : rate->fp64));
+    }
     case METRIC_MEMORY_RATE: /* an integrated GPU shares its memory's bandwidth with the CPU */
         return loose(gpu->flags & GPU_INTEGRATED ? 0 : share_of_peak * gpu->peak_memory_gbps);
     case METRIC_ALLREDUCE_RATE:

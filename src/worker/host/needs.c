@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -14,7 +15,8 @@
 
 #define LACKS(fact, ...) (TEXT_ADD(record->detail, "; " __VA_ARGS__), (uint64_t)(fact))
 
-/* A sandbox answers before the kernel looks at the arguments, so invalid ones do no harm and still tell. */
+/* A sandbox answers before the kernel looks at the arguments, so invalid ones do no harm and still tell. An
+ * emulator refuses a request of ioctl's that it does not know, so that one is real. */
 static uint64_t try_system_calls(struct record *record)
 {
 #define CALL(name) \
@@ -27,7 +29,7 @@ static uint64_t try_system_calls(struct record *record)
     } calls[] = {CALL(ioctl),  CALL(memfd_create), CALL(eventfd2), CALL(pipe2),
                  CALL(socket), CALL(bind),         CALL(connect)};
     FOR_EACH (call, &calls[0], COUNT_OF(calls)) {
-        if (syscall(call->number, -1L, -1L, -1L) < 0 &&
+        if (syscall(call->number, -1L, (long)FIONREAD, -1L) < 0 &&
             (errno == EPERM || errno == EACCES || errno == ENOSYS))
             return LACKS(FACT_REFUSED_CALL, "the system call %s is refused", call->name);
     }
