@@ -102,6 +102,7 @@ def test_a_burn_that_cannot_fit_does_not_start():
     assert result.expect("incomplete", "budget_exceeded", "more are needed")["checks"]["burn"] == "not_run"
 
 
+@pytest.mark.slow
 def test_a_burn_that_nearly_fits_is_shortened():
     result = run(SIM, "--only", "driver", "--burn", 16, "--budget", 16.3, env=resting())
     assert result.expect("warn", "budget_exceeded", "shortened")["checks"]["burn"] == "pass"

@@ -1,6 +1,9 @@
 """One code has several causes, and each gets its own remedy."""
 
+import subprocess
+
 import pytest
+from harness import SIM, run
 from staging import fake_files, gpu_host, pci
 
 pytestmark = pytest.mark.usefixtures("small_gpus")
@@ -134,3 +137,54 @@ PASSED_THROUGH = "sensor:virtualization=1"
 def test_nvlinks_are_held_to_the_board(sim, model, gpus, faults, status):
     result = sim("--only", "health", gpus=gpus, faults=faults, env={"SIM_MODEL": model})
     result.expect(status, "ok" if status == "pass" else "nvlink_down")
+
+
+NCCL_FAILS = "error:ncclCommInitRank={}".format
+WARN = "init.cc:1 NCCL WARN {}".format
+
+
+@pytest.mark.parametrize(
+    ("faults", "env", "reason", "remedy"),
+    [
+        ("crash:chain", {"SIM_WORDS": "std::bad_alloc"}, "host_memory", "memory"),
+        ("crash:chain", {"SIM_WORDS": "std::system_error"}, "resource_limit", "ulimit -u"),
+        ("no_files:chain error:chain=999", {}, "resource_limit", "ulimit -n"),
+        ("no_files:ncclCommInitRank " + NCCL_FAILS(1), {}, "resource_limit", "ulimit -n"),
+        ("no_threads:chain error:chain=999", {}, "resource_limit", "ulimit -u"),
+        ("error:cuInit=999 sensor:remap_failed", {}, "remap_failed", "vendor"),
+        ("error:cuInit=100", {"CUDA_VISIBLE_DEVICES": "3"}, "no_gpu", "CUDA_VISIBLE_DEVICES"),
+        (NCCL_FAILS(2), {}, "nccl_setup", "NCCL"),
+        (NCCL_FAILS(4), {}, "nccl_setup", "NCCL"),
+        (NCCL_FAILS(5) + "?NCCL_ALGO", {"NCCL_ALGO": "Tree"}, "nccl_setup", "setting"),
+        (
+            NCCL_FAILS(3),
+            {"SIM_WORDS": WARN("XML Parse error"), "NCCL_TOPO_FILE": "t"},
+            "nccl_setup",
+            "setting",
+        ),
+        (NCCL_FAILS(3), {"SIM_WORDS": WARN("Cuda failure 'named symbol not found'")}, "nccl_setup", "build"),
+        (
+            NCCL_FAILS(6),
+            {"SIM_WORDS": WARN("NET/OFI Unresponsive receiver")},
+            "ports_blocked",
+            "security group",
+        ),
+    ],
+)
+def test_a_cause_outside_the_gpu(sim, tmp_path, faults, env, reason, remedy):
+    env = gpu_host(tmp_path, 1, {"dev/nvidia0": ""}) | env
+    result = sim("--only", "launch,nccl", faults=faults, env=env, prefix=["prlimit", "--nofile=512"])
+    assert result["reason"] == reason and remedy in result["remedy"]
+
+
+def test_any_failure_of_a_group_under_a_low_limit_on_files(sim):
+    result = sim("--only", "nccl", gpus=2, faults=NCCL_FAILS(3), prefix=["prlimit", "--nofile=200"])
+    assert "ulimit -n" in result.expect("setup", "resource_limit")["remedy"]
+
+
+def test_a_file_of_settings_that_never_answers(tmp_path):
+    """As when the user database or the home folder is on a server that is down."""
+    source = b"int pause(void); void getpwuid(void) { for (;;) pause(); }"
+    subprocess.run(["gcc", "-shared", "-xc", "-", "-o", tmp_path / "hang.so"], input=source, check=True)
+    result = run(SIM, "--only", "nccl", "--budget", 6, env={"LD_PRELOAD": tmp_path / "hang.so"})
+    assert "NCCL_CONF_FILE" in result.expect("setup", "nccl_setup")["remedy"]

@@ -233,7 +233,8 @@ def test_an_mps_daemon_out_of_reach(sim, tmp_path):
     [
         (61, ("fault", "xid"), "nvidia-bug-report.sh"),
         (142, ("fault", "xid"), "nvidia-bug-report.sh"),
-        (175, ("fault", "xid"), "reset"),
+        *((number, ("fault", "xid"), "reset") for number in (46, 110, 136, 155, 156, 158, 175)),
+        (54, ("fault", "xid"), "power cables"),
         (151, ("reboot", "reset_needed"), "virtual machine"),
         (78, ("setup", "driver_mismatch"), "vGPU"),
         (231, ("warn", "xid"), "catalogue"),

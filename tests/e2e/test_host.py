@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import stat
 import subprocess
 import tempfile
@@ -99,6 +100,9 @@ def test_dockers_small_shared_memory(tmp_path, size, gpus, verdict):
         *after_shell(f'mount -t tmpfs -o size={size} none "$1"', tmp_path / "dev/shm"),
     ]
     run(SIM, *QUICK, prefix=prefix, env=env).expect(*verdict)
+    if verdict[0] == "warn":
+        bus_error = {"SIM_FAULTS": "crash:ncclCommInitRank", "SIM_SIGNAL": signal.SIGBUS.value}
+        run(SIM, *QUICK, prefix=prefix, env=env | bus_error).expect("setup", "shm_small", "is full")
 
 
 def cgroup_files(limit, used_mib=0):

@@ -130,7 +130,7 @@ def test_16_nodes_of_8_gpus_share_one_cause(tmp_path, fault, status, reason, rem
 
 @pytest.mark.parametrize(
     ("fault", "reason"),
-    [("cable", "rdma_unreachable"), *slow(("gid", "rdma_unreachable"), ("route", "ports_blocked"))],
+    [("cable", "rdma_unreachable"), ("gid", "rdma_unreachable"), *slow(("route", "ports_blocked"))],
 )
 def test_a_guess_stands_once_no_pair_passes(tmp_path, fault, reason):
     for result in run_all(Cluster(SIM, 3, "--only", "nccl"), tmp_path / "r", f"connect:{fault}"):
@@ -172,7 +172,6 @@ def test_an_error_without_a_known_cause_on_all_nodes_stays_unattributed():
         result.expect("suspect", "unattributed", "planted")
 
 
-@pytest.mark.slow
 def test_pcie_cards_that_all_hang_point_to_acs():
     faults = "stall:nccl sensor:nvlinks=-1 sensor:fabric=-1"
     env = {"SIM_GPUS": 2, "SIM_FAULTS": faults, "SIM_MODEL": "NVIDIA L40S"}
@@ -182,8 +181,7 @@ def test_pcie_cards_that_all_hang_point_to_acs():
     assert result.blamed("gpu") == set()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["efa_0", "rdmap16s27"])
+@pytest.mark.parametrize("name", ["efa_0", *slow("rdmap16s27")])
 def test_nodes_with_efa_that_all_hang_point_to_the_security_group(tmp_path, name):
     texts = {"state": "4: ACTIVE\n", "link_layer": "Unspecified\n"}
     files = {f"sys/class/infiniband/{name}/ports/1/{file}": text for file, text in texts.items()}

@@ -117,7 +117,7 @@ def test_a_signal_to_every_process_blames_no_gpu(number):
         ("--stack=500000", "crash:cuMemcpyHtoDAsync", ("setup", "resource_limit"), "ulimit -s"),
         ("--nofile=11", "", ("error", "internal_error"), "ulimit -n"),
         ("--fsize=0", "", ("error", "internal_error"), "ulimit -f"),
-        pytest.param("--cpu=1", "", ("error", "internal_error"), "ulimit -t", marks=pytest.mark.slow),
+        ("--cpu=1", "", ("error", "internal_error"), "ulimit -t"),
     ],
 )
 def test_a_resource_limit_blames_no_gpu(limit, faults, verdict, remedy):

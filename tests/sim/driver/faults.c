@@ -3,6 +3,7 @@
 
 #include <libgen.h>
 #include <limits.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -103,9 +104,15 @@ int32_t sim_call(const char *name)
     while (sim_fault("hold", name) && ready_file != NULL && access(ready_file, F_OK) != 0)
         usleep(2000);
     if (sim_fault("crash", name)) {
-        fprintf(stderr, "simulated crash in %s\n", name);
-        raise(SIGSEGV);
+        fprintf(stderr, "%s in %s\n", getenv("SIM_WORDS") ?: "simulated crash", name);
+        raise((int)sim_setting("SIM_SIGNAL", SIGSEGV));
     }
+    while (sim_fault("no_files", name) && dup(STDOUT_FILENO) >= 0)
+        continue;
+    pthread_attr_t unfit;
+    if (sim_fault("no_threads", name) && pthread_attr_init(&unfit) == 0 &&
+        pthread_attr_setstacksize(&unfit, SIZE_MAX / 4) == 0)
+        pthread_setattr_default_np(&unfit);
     if (sim_fault("exit", name))
         _exit(0);
     /* What `sm` lacks beside a holder goes to the holder: the driver's time slices stretch a delay as they do

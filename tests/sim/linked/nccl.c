@@ -40,7 +40,7 @@ static ncclResult_t planted_error(const char *call)
         return planted;
     return warn(planted, planted == ncclUnhandledCudaError
                              ? "include/alloc.h:229 NCCL WARN Cuda failure 2 'out of memory'"
-                             : "sim.c:1 NCCL WARN planted");
+                             : getenv("SIM_WORDS") ?: "sim.c:1 NCCL WARN planted");
 }
 
 /* What goes wrong when ranks connect: as `connect:NAME`, within a node or only over the network. */
