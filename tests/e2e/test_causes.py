@@ -177,6 +177,12 @@ def test_a_cause_outside_the_gpu(sim, tmp_path, faults, env, reason, remedy):
     assert result["reason"] == reason and remedy in result["remedy"]
 
 
+@pytest.mark.parametrize("code", [2, 4])
+def test_a_collective_that_the_host_or_a_setting_breaks_on_all_ranks(sim, code):
+    result = sim("--only", "nccl", gpus=2, faults=f"error:ncclAllReduce={code}")
+    assert result.expect("setup", "nccl_setup").blamed("gpu") == set()
+
+
 def test_any_failure_of_a_group_under_a_low_limit_on_files(sim):
     result = sim("--only", "nccl", gpus=2, faults=NCCL_FAILS(3), prefix=["prlimit", "--nofile=200"])
     assert "ulimit -n" in result.expect("setup", "resource_limit")["remedy"]

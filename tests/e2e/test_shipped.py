@@ -129,7 +129,7 @@ def test_a_real_driver_library_without_its_kernel_module():
     [
         ("hang:cuInit", "hang", "call_stuck", "cuInit"),
         ("crash:cuInit", "fault", "worker_died", "signal 11"),
-        ("exit:cuInit", "fault", "worker_died", "code 0"),
+        pytest.param("exit:cuInit", "fault", "worker_died", "code 0", marks=pytest.mark.slow),
         ("error:cuInit=999", "setup", "driver_error", "cuInit returned 999"),
     ],
 )
