@@ -119,9 +119,14 @@ def test_a_rehearsal_runs_ranks_on_one_gpu_and_judges_no_speed(sim):
     assert result["rehearsal"] and result["gpus"] == 1 and result["checks"]["allreduce"] == "pass"
 
 
-def test_stuck_peer_copies_point_at_acs_and_the_iommu(sim):
-    result = sim("--only", "p2p", "--budget", 20, gpus=2, faults="stall:nccl")
-    result.expect("hang", "call_stuck", "the node's fault", "ACS or the IOMMU")
+def test_stuck_peer_copies_point_at_acs_only_without_nvlink(sim):
+    arguments = ["--only", "p2p", "--budget", 20]
+    joined = sim(*arguments, gpus=2, faults="stall:nccl").expect("hang", "call_stuck", "the node's fault")
+    assert "ACS" not in joined["detail"] + joined["remedy"]
+    cards = "stall:nccl sensor:nvlinks=-1 sensor:fabric=-1"
+    sim(*arguments, gpus=2, faults=cards, env={"SIM_MODEL": "NVIDIA L40S"}).expect(
+        "setup", "nccl_setup", "ACS"
+    )
 
 
 @pytest.mark.sanitized
