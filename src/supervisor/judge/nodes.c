@@ -73,7 +73,7 @@ static void compare_model(const struct cluster *cluster, const struct contender 
 
 void nodes_add_findings(const struct cluster *cluster, uint32_t check_set, struct buffer *findings)
 {
-    struct buffer storage = {0};
+    SCOPED_BUFFER storage = {0};
     FOR_EACH (peer, cluster->peers, cluster->peer_count) {
         /* A node that has failed still burns, but measures nothing else again. */
         const bool counts = peer->stage.kind == STAGE_READY && peer->stage.judged &&
@@ -96,5 +96,4 @@ void nodes_add_findings(const struct cluster *cluster, uint32_t check_set, struc
         first = end;
     }
     findings->failed |= storage.failed;
-    buffer_free(&storage);
 }

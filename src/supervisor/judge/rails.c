@@ -99,7 +99,8 @@ static int32_t choose_rank(const struct node *node, const struct buffer *rails, 
 
 struct buffer rails_among(const struct node *node, const struct buffer *ports)
 {
-    struct buffer rails = {0}, roles = {0};
+    struct buffer rails = {0};
+    SCOPED_BUFFER roles = {0};
     const char *last = "";
     uint32_t enabled = 0, physical = 0;
     FOR_EACH_IN (struct rdma_port, port, ports)
@@ -124,7 +125,6 @@ struct buffer rails_among(const struct node *node, const struct buffer *ports)
         rail->counts &= !rail->port->is_function || rail->port->choice == RDMA_NAMED ||
                         physical < node->options->expect_rdma;
     }
-    buffer_free(&roles);
     return rails;
 }
 
@@ -137,7 +137,7 @@ double rails_gbps(const struct rdma_port *port)
 /* NCCL may give a GPU several rails, but need not. */
 struct rail_rating rails_rating(const struct node *node, uint32_t rank)
 {
-    struct buffer rails = rails_among(node, &node->port_readings[0].ports);
+    SCOPED_BUFFER rails = rails_among(node, &node->port_readings[0].ports);
     const struct gpu_info *gpu = node_gpu(node, rank);
     const float own_gbps = gpu->flags & GPU_COHERENT ? 0 : gpu->path.gbps; /* its data does not take PCIe */
     struct rail_rating rating = {0};
@@ -159,7 +159,6 @@ struct rail_rating rails_rating(const struct node *node, uint32_t rank)
     }
     rating.gbps = (float)(sum / MAX(count, node->rank_count));
     rating.gbps = own_gbps > 0 ? MIN(rating.gbps, own_gbps) : rating.gbps;
-    buffer_free(&rails);
     return rating;
 }
 
@@ -175,7 +174,7 @@ struct rdma_offer rails_offer(const struct node *node)
 {
     struct rdma_offer offer = {0};
     int64_t fastest = INT64_MIN;
-    struct buffer rails = rails_among(node, &node->port_readings[0].ports);
+    SCOPED_BUFFER rails = rails_among(node, &node->port_readings[0].ports);
     FOR_EACH_IN (struct rail, rail, &rails) {
         const struct rdma_port *port = rail->port;
         offer.active_ports += rdma_is_active(port);
@@ -189,13 +188,12 @@ struct rdma_offer rails_offer(const struct node *node)
         }
         fastest = port->rate_mbps;
     }
-    buffer_free(&rails);
     return offer;
 }
 
 uint64_t rails_facts(const struct node *node)
 {
-    struct buffer rails = rails_among(node, &node->port_readings[0].ports);
+    SCOPED_BUFFER rails = rails_among(node, &node->port_readings[0].ports);
     uint64_t facts = 0;
     FOR_EACH_IN (struct rail, rail, &rails) {
         facts |= rail->is_certain && rdma_is_in_use(rail->port) ? FACT_RAILS : 0U;
@@ -203,6 +201,5 @@ uint64_t rails_facts(const struct node *node)
         if (text_starts_with(rail->port->adapter, "efa") || text_starts_with(rail->port->adapter, "rdmap"))
             facts |= FACT_EFA;
     }
-    buffer_free(&rails);
     return facts;
 }

@@ -23,7 +23,7 @@ static uint32_t checks_to_give_up(const struct scope *scope, const struct buffer
 struct scope plan_the_rest(const struct scope *scope)
 {
     struct scope rest = *scope;
-    struct buffer storage = {0};
+    SCOPED_BUFFER storage = {0};
     blame_scope(scope, &storage);
     rest.ledger = (struct ledger){0};
     rest.first_serial += scope->ledger.entry_count;
@@ -44,7 +44,6 @@ struct scope plan_the_rest(const struct scope *scope)
         memcpy(rest.units, scope->units, scope->unit_count * sizeof *rest.units);
         rest.unit_count = scope->unit_count;
     }
-    buffer_free(&storage);
     return rest;
 }
 

@@ -123,13 +123,11 @@ static void print_checks(const struct run *run, const struct verdict *verdict, e
 
 void console_checks(const struct run *run, enum check end)
 {
-    struct verdict verdict;
     if (run->options.quiet || end <= output.shown)
         return;
-    verdict_reach(run, &verdict);
+    SCOPED_VERDICT verdict = verdict_reach(run);
     print_checks(run, &verdict, end);
     output.shown = end;
-    verdict_free(&verdict);
 }
 
 static void describe_burner(const struct node *node, const struct burner *burner, uint32_t rank,

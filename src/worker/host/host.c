@@ -11,7 +11,7 @@ enum { SMALL_SHM_MIB = 64 }; /* Docker's default */
 
 static void read_bus(struct survey *facts)
 {
-    glob_t devices = host_find_files("/sys/bus/pci/devices/*");
+    SCOPED_GLOB devices = host_find_files("/sys/bus/pci/devices/*");
     char text[64];
     facts->facts |= access(HOST_PATH("/sys/bus/pci/devices"), R_OK) != 0 ? FACT_UNREADABLE_BUS : 0U;
     for (size_t i = 0; i < devices.gl_pathc && facts->listed_count < RANK_LIMIT; i++) {
@@ -31,7 +31,6 @@ static void read_bus(struct survey *facts)
         if (READ_DEVICE(text, pci, "driver_override") && text[0] != '(' && !text_starts_with(text, "nvidia"))
             gpu->flags |= LISTED_WITHHELD; /* it is "(null)" unless the GPU is kept for another driver */
     }
-    globfree(&devices);
 }
 
 /* A container's /dev is a tmpfs with the GPUs that it was given. On the host's own, an absent file is
@@ -46,7 +45,7 @@ static bool has_hosts_dev(void)
 /* The kernel module keeps a GPU in its list after that has gone from the bus. */
 static void read_module_list(struct survey *facts)
 {
-    glob_t folders = host_find_files("/proc/driver/nvidia/gpus/*");
+    SCOPED_GLOB folders = host_find_files("/proc/driver/nvidia/gpus/*");
     for (size_t i = 0; i < folders.gl_pathc && facts->listed_count > 0; i++) {
         const char *pci = basename(folders.gl_pathv[i]);
         struct listed_gpu *gpu = facts->listed;
@@ -68,7 +67,6 @@ static void read_module_list(struct survey *facts)
             gpu->flags |=
                 is_ours && strstr(text, "Excluded:\t Yes") == NULL ? LISTED_FILE_OPEN : LISTED_WITHHELD;
     }
-    globfree(&folders);
 }
 
 /* Asks without opening: opening a GPU's file starts the GPU, which can take seconds. */
@@ -88,12 +86,11 @@ static bool is_denied(const char *path, char *out, size_t size)
 
 static void read_devices(struct survey *facts)
 {
-    glob_t found = host_find_files("/dev/nvidia[0-9]*");
+    SCOPED_GLOB found = host_find_files("/dev/nvidia[0-9]*");
     const size_t count = found.gl_pathc;
     size_t denied = 0;
     for (size_t i = count; i-- > 0;)
         denied += is_denied(found.gl_pathv[i], facts->denied, sizeof facts->denied);
-    globfree(&found);
     facts->open_files = (uint32_t)(count - denied);
     if (denied == count)
         TEXT_SET(facts->all_denied, "%s", facts->denied);

@@ -31,6 +31,7 @@ void host_find_lack(struct record *record, uint32_t holder_pid);
 
 /* Lists the files below host_root() that fit a pattern. */
 glob_t host_find_files(const char *pattern);
+#define SCOPED_GLOB __attribute__((cleanup(globfree))) glob_t
 
 /* After a failure: the facts about what this process has run out of. */
 uint64_t host_find_shortages(void);

@@ -15,7 +15,7 @@ void host_describe_gpu(struct gpu_info *gpu)
 {
     char text[1024];
     gpu->path = pcie_path_read(HOST_PATH("/sys/bus/pci/devices/%s", gpu->pci), true);
-    glob_t slots = host_find_files("/sys/bus/pci/slots/*/address");
+    SCOPED_GLOB slots = host_find_files("/sys/bus/pci/slots/*/address");
     HOST_READ(text, "/proc/driver/nvidia/gpus/%s/information", gpu->pci);
     gpu->minor = (int32_t)MIN(host_parse_keyed_number(text, "Device Minor:"), INT32_MAX);
     for (size_t i = 0; i < slots.gl_pathc; i++) {
@@ -23,19 +23,17 @@ void host_describe_gpu(struct gpu_info *gpu)
             text_starts_with(gpu->pci, text_trim(text)))
             TEXT_SET(gpu->slot, "%s", basename(dirname(slots.gl_pathv[i])));
     }
-    globfree(&slots);
 }
 
 static int64_t sum_files(const char *pattern)
 {
     char text[32];
     int64_t sum = UNKNOWN;
-    glob_t files = host_find_files(pattern);
+    SCOPED_GLOB files = host_find_files(pattern);
     for (size_t i = 0; i < files.gl_pathc; i++) {
         if (text_read_file(files.gl_pathv[i], text, sizeof text) && host_parse_number(text) >= 0)
             sum = MAX(sum, 0) + MIN(host_parse_number(text), UINT32_MAX);
     }
-    globfree(&files);
     return sum;
 }
 

@@ -75,12 +75,11 @@ static uint64_t try_modules_and_files(struct record *record)
         return LACKS(FACT_NO_UVM, "the nvidia-uvm module is not loaded");
     uint64_t fact = 0;
     bool has_gpu_file = false;
-    glob_t files = host_find_files("/dev/nvidia*");
+    SCOPED_GLOB files = host_find_files("/dev/nvidia*");
     for (size_t i = 0; i < files.gl_pathc && fact == 0; i++) {
         fact = try_numbers(record, files.gl_pathv[i], devices);
         has_gpu_file |= host_parse_number(basename(files.gl_pathv[i]) + strlen("nvidia")) >= 0;
     }
-    globfree(&files);
     if (fact == 0 && !has_gpu_file && record->reason == REASON_NO_GPU && host->listed_count > 0)
         return LACKS(FACT_NO_GPU_FILE, "no GPU has its file, such as /dev/nvidia0");
     return fact;

@@ -68,11 +68,8 @@ static void read_port(struct task *task, struct rdma_port *port)
 /* A container's /sys may show the functions of all its neighbours. */
 static bool has_device_file(const char *adapter)
 {
-    glob_t found = host_find_files(TEXT_OF(ADAPTERS "%s/device/infiniband_verbs/uverbs*", adapter));
-    const bool has_it =
-        found.gl_pathc > 0 && host_has_device(TEXT_OF("infiniband/%s", basename(found.gl_pathv[0])));
-    globfree(&found);
-    return has_it;
+    SCOPED_GLOB found = host_find_files(TEXT_OF(ADAPTERS "%s/device/infiniband_verbs/uverbs*", adapter));
+    return found.gl_pathc > 0 && host_has_device(TEXT_OF("infiniband/%s", basename(found.gl_pathv[0])));
 }
 
 /* B200 and B300 boards manage their NVSwitches through adapters that show as InfiniBand at 100 Gb/s. Their
@@ -112,14 +109,13 @@ void rdma_read_ports(struct task *task, struct buffer *ports)
 {
     ports->size = 0;
     task_enter(task, "glob(" ADAPTERS ")");
-    glob_t paths = host_find_files(ADAPTERS "*/ports/[0-9]*");
+    SCOPED_GLOB paths = host_find_files(ADAPTERS "*/ports/[0-9]*");
     if (paths.gl_pathc > 0)
         qsort(paths.gl_pathv, paths.gl_pathc, sizeof *paths.gl_pathv, by_number);
     for (uint32_t functions = 0; functions < 2; functions++) {
         for (size_t i = 0; i < paths.gl_pathc; i++)
             add_port(task, ports, paths.gl_pathv[i] + strlen(host_root()) + strlen(ADAPTERS), functions);
     }
-    globfree(&paths);
 }
 
 static int64_t read_counter(struct task *task, const struct rdma_port *port, enum rdma_counter counter)
