@@ -98,6 +98,7 @@ static bool rank_summary_accept(struct rank_summary *summary)
 {
     gpu_info_accept(&summary->gpu);
     TERMINATE(summary->rail.port);
+    TERMINATE(summary->library.driver);
     return isfinite(summary->rail.gbps + summary->rail.within_gbps) && summary->rank_count <= RANK_LIMIT &&
            summary->rank < summary->rank_count && summary->gpu.index <= INT32_MAX &&
            results_accept(&summary->results);
@@ -138,16 +139,6 @@ static bool news_accept(struct news *news)
     return news->rank < RANK_LIMIT && record_accept(&news->record);
 }
 
-static bool setting_accept(struct setting *setting)
-{
-    return TERMINATE(setting->text) == '\0';
-}
-
-static bool hosts_accept(struct hosts *hosts)
-{
-    return TERMINATE(hosts->text) == '\0';
-}
-
 static bool conclusion_accept(struct conclusion *conclusion)
 {
     bool valid = conclusion->slowest_count <= SLOWEST_COUNT && results_accept(&conclusion->results);
@@ -160,6 +151,7 @@ static bool conclusion_accept(struct conclusion *conclusion)
 }
 
 #define ANYTHING(payload) true
+#define ANY_TEXT(payload) (TERMINATE((payload)->text) == '\0')
 #define X(id, name, accept) (frame->type == FRAME_##id && accept(&frame->as.name)) ||
 bool frame_accept(struct frame *frame)
 {

@@ -20,11 +20,11 @@
     X(ORDER, order, order_accept) \
     X(NEWS, news, news_accept) \
     X(BEAT, beat, ANYTHING) \
-    X(HOSTS, hosts, hosts_accept) \
+    X(HOSTS, hosts, ANY_TEXT) \
     X(CONCLUSION, conclusion, conclusion_accept) \
     X(READINGS, readings, ANYTHING) \
     X(PORT, rdma_port, rdma_port_accept) \
-    X(SETTING, setting, setting_accept)
+    X(SETTING, setting, ANY_TEXT)
 
 #define X(id, name, accept) FRAME_##id,
 enum frame_type { FRAME_NONE, FRAMES(X) };

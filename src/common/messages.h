@@ -69,10 +69,14 @@ struct rank_summary {
     uint32_t rank;
     uint32_t rank_count;
     struct gpu_info gpu;
-    uint64_t own_products; /* 1 if our kernels took over from cuBLASLt */
     struct rail_rating rail;
     struct results results;
     struct conditions conditions; /* the worst under which any of its figures was taken */
+    struct library_summary {
+        uint32_t right, failed; /* the kinds of product, as in a record */
+        int64_t code;
+        char driver[32];
+    } library;
 };
 
 enum stage_kind {

@@ -233,6 +233,8 @@ struct measure {
 };
 
 #define LIBRARY_LARGE (UINT32_C(1) << 31) /* among the kinds of product in a record, gemm_large's */
+/* Once cuBLASLt has failed in any other kind, our kernels take over, and time some of the figures. */
+#define LIBRARY_WAS_REPLACED(failed) (((failed) & ~LIBRARY_LARGE) != 0)
 
 enum record_flag {
     /* Seen inside a collective, where every rank sees the same: it proves nothing about this one. */

@@ -112,3 +112,52 @@ def test_a_burn_on_our_kernel_is_not_held_to_the_other_nodes_on_cublaslt():
     assert [finding["reason"] for finding in results[1].expect("warn", "cublas_bug")["findings"]] == [
         "cublas_bug"
     ]
+
+
+def lone_gpus(faults, *arguments, env=None):
+    """Three nodes of one GPU each."""
+    return Cluster(SIM, 3, "--only", "gemm,allreduce", *arguments).run(faults, env=env)
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_alike_on_the_lone_gpus_of_a_cluster_it_is_a_warning(failure, tmp_path):
+    for result in lone_gpus(dict.fromkeys(range(3), failure), "--healthy-out", tmp_path / "hosts"):
+        assert spares_the_gpu(result.expect("warn", "cublas_bug", "fails alike on node"))
+        assert result["checks"]["allreduce"] == "pass"
+    assert len((tmp_path / "hosts").read_text().split()) == 3
+
+
+@pytest.mark.parametrize("node", [0, 1])
+@pytest.mark.parametrize(
+    ("failure", "reason"), [("library:gemm", "wrong_result"), ("error:cublasLtMatmul=13", "cublas_error")]
+)
+def test_where_the_other_nodes_are_right_it_is_the_gpu(failure, reason, node, tmp_path):
+    results = lone_gpus({node: failure}, "--healthy-out", tmp_path / "hosts")
+    assert len(results[node].expect("fault", reason, "gpu 0", "is right on node")["findings"]) == 1
+    results[2].expect("peer", "peer_failed", f"node {node}", reason)
+    assert len((tmp_path / "hosts").read_text().split()) == 2
+
+
+@pytest.mark.parametrize(
+    ("faults", "env"),
+    [
+        pytest.param({1: "library:gemm", 2: "library:gemm"}, {}, id="witnesses_disagree"),
+        pytest.param({1: "library:gemm gpu:other_model"}, {}, id="other_model"),
+        pytest.param({1: "library:gemm"}, {1: {"SIM_DRIVER": "575.57.08"}}, id="other_driver"),
+    ],
+)
+def test_where_the_other_nodes_do_not_tell_it_stays_suspect(faults, env):
+    results = lone_gpus(faults, env=env)
+    results[1].expect("suspect", "cublas_suspect", "our own kernel is right")
+    results[0].expect("peer", "peer_failed", "cublas_suspect")
+
+
+def test_a_suspect_that_loses_node_0_stays_suspect():
+    cluster = Cluster(SIM, 2, "--only", "gemm,allreduce")
+    leader = cluster.start(0, faults="library:gemm hang:ncclAllReduce")
+    member = cluster.start(1, "-v", faults="library:gemm")
+    member.await_row("gemm cublas_bug")
+    leader.process.kill()
+    leader.process.wait()
+    findings = member.finish().expect("network", "master_lost")["findings"]
+    assert [(f["level"], f["gpu"]) for f in findings if f["reason"] == "cublas_suspect"] == [("fail", 0)]

@@ -29,7 +29,7 @@ static void judge_decline(const struct run *run, uint32_t rank, struct buffer *f
                                 .conditions = run->node.conditions[rank]};
     struct lag lag = {0};
     if (run->burn.state == BURN_OVER && burner->state != BURNER_OUT && late.value > 0 &&
-        !library_was_replaced(&run->node, rank))
+        !LIBRARY_WAS_REPLACED(run->node.library[rank].failure.library_failed))
         peers_compare(&lag, &late, &early, peer_shares, "its start: it has sagged from %.0f", early.value);
     if (lag.level != LEVEL_NONE)
         findings_add(&run->node, findings, CHECK_BURN, (int32_t)rank, lag.finding);

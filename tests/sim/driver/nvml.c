@@ -146,7 +146,7 @@ nvmlReturn_t nvmlInit_v2(void)
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size)
 {
-    snprintf(version, size, "simulated");
+    snprintf(version, size, "%s", getenv("SIM_DRIVER") ?: "simulated");
     return NVML_SUCCESS;
 }
 
