@@ -8,7 +8,7 @@ build {
   sources = ["source.null.your_gpu_instance"]
 
   provisioner "file" {
-    source      = "build/selftest"
+    source      = "build/selftest-slim"
     destination = "/tmp/selftest"
   }
 
