@@ -250,6 +250,8 @@ def test_a_failure_across_nodes_needs_a_group_to_clear_it(bad, tmp_path):
 
 
 @pytest.mark.parametrize(("products", "code"), [("own", 1), ("cublaslt", 0)])
-def test_a_slim_file_does_not_clear_a_full_ones_products(tmp_path, products, code):
-    bad = simulated(tmp_path, "--only", "gemm", gpus=1, SIM_FAULTS="corrupt:gemm") | {"products": "cublaslt"}
+@pytest.mark.parametrize("load", ["--only gemm", "--only overlap", "--only driver --skip overlap --burn 1"])
+def test_a_slim_file_does_not_clear_a_full_ones_products(tmp_path, load, products, code):
+    faults = "pause:multiply_hopper=2 pause:cublasLtMatmul=2 library:gemm@1"
+    bad = simulated(tmp_path, *load.split(), gpus=2, SIM_FAULTS=faults, SIM_MEMORY_MIB=4)
     assert Output(save(tmp_path, [bad, rerun(bad, 9) | {"products": products}])).code == code

@@ -127,7 +127,8 @@ def _retests(later: Node, earlier: Node, finding: Finding, most_gpus: int) -> bo
     if finding.reason in OF_RAILS and is_grave(finding):
         figures = [later.metrics, *(gpu.metrics for gpu in later.gpus)]
         return "rdma" in ran and ("nic" in ran or any("rdma_loopback_gbps" in of for of in figures))
-    if finding.check == "gemm" and later.kernel == KERNELS["own"] != earlier.kernel:
+    is_of_products = finding.check in ("overlap", "burn") and finding.reason.startswith(("wrong_", "cublas_"))
+    if (finding.check == "gemm" or is_of_products) and later.kernel == KERNELS["own"] != earlier.kernel:
         return False  # a fault may show in only one library's kernels
     return (finding.check or "driver") in ran
 
