@@ -89,16 +89,11 @@ static bool address_accept(char address[static ADDRESS_BYTES])
     return address[strspn(address, "0123456789abcdef.:")] == '\0';
 }
 
-static bool stage_accept(struct stage *stage)
-{
-    return address_accept(stage->address);
-}
-
 static bool rank_summary_accept(struct rank_summary *summary)
 {
     gpu_info_accept(&summary->gpu);
     TERMINATE(summary->rail.port);
-    TERMINATE(summary->library.driver);
+    TERMINATE(summary->library.setup);
     return isfinite(summary->rail.gbps + summary->rail.within_gbps) && summary->rank_count <= RANK_LIMIT &&
            summary->rank < summary->rank_count && summary->gpu.index <= INT32_MAX &&
            results_accept(&summary->results);
@@ -151,6 +146,7 @@ static bool conclusion_accept(struct conclusion *conclusion)
 }
 
 #define ANYTHING(payload) true
+#define ITS_ADDRESS(payload) address_accept((payload)->address)
 #define ANY_TEXT(payload) (TERMINATE((payload)->text) == '\0')
 #define X(id, name, accept) (frame->type == FRAME_##id && accept(&frame->as.name)) ||
 bool frame_accept(struct frame *frame)

@@ -15,7 +15,7 @@
     X(GROUP, group, ANYTHING) \
     X(WELCOME, welcome, ANYTHING) \
     X(RANK, rank_summary, rank_summary_accept) \
-    X(STAGE, stage, stage_accept) \
+    X(STAGE, stage, ITS_ADDRESS) \
     X(FINDING, finding, finding_accept) \
     X(ORDER, order, order_accept) \
     X(NEWS, news, news_accept) \

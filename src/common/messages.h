@@ -75,7 +75,7 @@ struct rank_summary {
     struct library_summary {
         uint32_t right, failed; /* the kinds of product, as in a record */
         int64_t code;
-        char driver[32];
+        char setup[64]; /* what else decides the call: the driver, the memory's power of two, and sharing */
     } library;
 };
 

@@ -114,6 +114,24 @@ def test_a_burn_on_our_kernel_is_not_held_to_the_other_nodes_on_cublaslt():
     ]
 
 
+@pytest.mark.parametrize("metric", ["burn_tflops", "gemm_bf16_tflops"])
+def test_a_minimum_for_cublaslt_is_not_held_to_our_kernel(sim, metric):
+    arguments = ["--only", "gemm", "--skip", "overlap", "--burn", 1, "--min", f"{metric}=100000"]
+    result = sim(*arguments, gpus=2, faults="pause:multiply_hopper=2 library:gemm")
+    assert spares_the_gpu(result.expect("incomplete", "not_tested", metric, "cuBLASLt has failed"))
+
+
+def test_a_burn_tells_of_the_librarys_failure_at_once(sim):
+    faults = "pause:multiply_hopper=2 pause:cublasLtMatmul=2 library:gemm"
+    rows = sim("--only", "driver", "--skip", "overlap", "--burn", 2, gpus=2, faults=faults).stderr
+    assert rows.index("our own kernel is right") < rows.rindex("burning ")
+
+
+def test_a_suspect_that_nothing_can_clear_is_not_burnt(sim):
+    result = sim("--only", "gemm", "--burn", "1h", faults="library:gemm").expect("suspect", "cublas_suspect")
+    assert result["checks"]["burn"] == "not_run"
+
+
 def lone_gpus(faults, *arguments, env=None):
     """Three nodes of one GPU each."""
     return Cluster(SIM, 3, "--only", "gemm,allreduce", *arguments).run(faults, env=env)
@@ -144,12 +162,15 @@ def test_where_the_other_nodes_are_right_it_is_the_gpu(failure, reason, node, tm
         pytest.param({1: "library:gemm", 2: "library:gemm"}, {}, id="witnesses_disagree"),
         pytest.param({1: "library:gemm gpu:other_model"}, {}, id="other_model"),
         pytest.param({1: "library:gemm"}, {1: {"SIM_DRIVER": "575.57.08"}}, id="other_driver"),
+        pytest.param({1: "library:gemm"}, {1: {"SIM_MEMORY_MIB": 16}}, id="other_sizes"),
+        pytest.param({1: "library:gemm"}, {0: MPS, 2: MPS}, id="right_under_mps"),
+        pytest.param(dict.fromkeys(range(3), "library:gemm"), {0: MPS, 2: MPS}, id="alike_under_mps"),
     ],
 )
 def test_where_the_other_nodes_do_not_tell_it_stays_suspect(faults, env):
     results = lone_gpus(faults, env=env)
     results[1].expect("suspect", "cublas_suspect", "our own kernel is right")
-    results[0].expect("peer", "peer_failed", "cublas_suspect")
+    assert "cublas_suspect" in {f["reason"] for f in results[0]["findings"] if f["level"] == "fail"}
 
 
 def test_a_suspect_that_loses_node_0_stays_suspect():

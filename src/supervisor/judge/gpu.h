@@ -18,7 +18,7 @@ bool gpu_can_work(const struct node *node, uint32_t rank);
 /* Whether nothing at all has failed on the rank. */
 bool gpu_is_sound(const struct node *node, uint32_t rank);
 
-/* library.c: whether the rank's siblings show that a failure of cuBLASLt alone is its GPU's fault. */
+/* library.c: whether a failure of cuBLASLt alone points at the rank's GPU, whatever else the run may show. */
 bool library_blames_gpu(const struct node *node, uint32_t rank);
 
 /* How far the rank's latest figures for this check lag. A lag counts only once it has been confirmed. */

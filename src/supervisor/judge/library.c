@@ -64,18 +64,19 @@ void library_add_findings(const struct node *node, const struct cluster *cluster
 
 bool library_blames_gpu(const struct node *node, uint32_t rank)
 {
-    return weigh(node, rank).reason == REASON_IF_CONVICTED(node->library[rank].failure.code);
+    const uint32_t reason = weigh(node, rank).reason;
+    return reason == REASON_CUBLAS_SUSPECT
+               ? node->gpu_count * node->options->nodes == 1 /* nothing can clear it */
+               : reason != REASON_OK && reason != REASON_CUBLAS_BUG;
 }
 
-/* Whether the call that has failed on `own` is right on the other GPU, under the same driver; or else whether
- * it fails alike there. */
+/* Whether the call that has failed on `own` is right on the other GPU; without `right`, fails alike there. */
 static bool testifies(const struct rank_summary *own, const struct rank_summary *other, bool right)
 {
     const struct library_summary *ours = &own->library, *theirs = &other->library;
-    if (theirs->failed == ours->failed)
-        return !right && theirs->code == ours->code && gpus_are_alike(&own->gpu, &other->gpu);
-    return right && (theirs->right & ours->failed) && strcmp(theirs->driver, ours->driver) == 0 &&
-           gpus_are_alike(&own->gpu, &other->gpu);
+    const bool alike = theirs->failed == ours->failed;
+    return (right ? !alike && (theirs->right & ours->failed) : alike && theirs->code == ours->code) &&
+           strcmp(theirs->setup, ours->setup) == 0 && gpus_are_alike(&own->gpu, &other->gpu);
 }
 
 void library_settle(const struct cluster *cluster, struct finding *suspect)

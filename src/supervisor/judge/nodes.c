@@ -12,9 +12,7 @@ static int by_kind(const void *left, const void *right)
 {
     const struct rank_summary *a = ((const struct contender *)left)->rank;
     const struct rank_summary *b = ((const struct contender *)right)->rank;
-    return FIRST_DIFFERENCE(
-        strcmp(a->gpu.model, b->gpu.model), (int)a->gpu.multiprocessors - (int)b->gpu.multiprocessors,
-        LIBRARY_WAS_REPLACED(a->library.failed) - LIBRARY_WAS_REPLACED(b->library.failed));
+    return strcmp(a->gpu.model, b->gpu.model) ?: (int)a->gpu.multiprocessors - (int)b->gpu.multiprocessors;
 }
 
 static struct figure figure_of_gpu(const struct contender *gpu, enum metric metric)
