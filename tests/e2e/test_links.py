@@ -157,6 +157,16 @@ def test_all_gpus_copy_both_ways_at_once(sim):
     sim("--only", "pcie", "--min", "pcie_duplex_gbps=60").expect("slow", "pcie_slow", "--min")
 
 
+@pytest.mark.parametrize(("gpus", "more"), [(1, []), (1, ["--min", "pcie_duplex_gbps=40"]), (3, [])])
+def test_one_pause_of_the_host_does_not_make_the_copies_slow(sim, tmp_path, gpus, more):
+    arguments = ["--only", "pcie", "--report", tmp_path / "r", *more]
+    result = sim(*arguments, gpus=gpus, faults="pause:duplex=500@0").expect("pass")
+    loads = [step for step in read_report(tmp_path / "r")["steps"] if step["purpose"] == "load"]
+    assert [step["ranks"] for step in loads] == [[gpu] for gpu in range(gpus)] * 2
+    assert loads[0]["metrics"]["pcie_duplex_gbps"] < 25
+    assert result["metrics"]["pcie_duplex_gbps"] == pytest.approx(50)
+
+
 def test_gpus_that_starve_each_other(sim, tmp_path):
     sim("--only", "pcie", gpus=4, faults="speed:duplex=10").expect("warn", "pcie_slow", "its share")
     sim("--only", "pcie", gpus=4, faults="speed:duplex=40@3").expect("warn", "pcie_slow", "gpu 3", "siblings")

@@ -23,3 +23,4 @@ bool library_blames_gpu(const struct node *node, uint32_t rank);
 
 /* How far the rank's latest figures for this check lag. A lag counts only once it has been confirmed. */
 struct lag gpu_lag(const struct node *node, uint32_t rank, enum check check);
+struct lag pcie_load_lag(const struct node *node, uint32_t rank); /* pcie.c: while all GPUs copy both ways */

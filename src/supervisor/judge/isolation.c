@@ -252,11 +252,6 @@ bool isolation_next(struct isolation *isolation)
                : release(isolation);
 }
 
-const struct entry *isolation_evidence(const struct unit_result *result)
-{
-    return result->evidence[result->failures[FAULT_BREAKDOWN] > result->failures[FAULT_WRONG_DATA]];
-}
-
 const struct pair *isolation_pair(const struct isolation *isolation, int32_t unit_a, int32_t unit_b)
 {
     const struct pair key = {.units = {MIN(unit_a, unit_b), MAX(unit_a, unit_b)}};

@@ -71,9 +71,6 @@ bool isolation_is_about_speed(const struct isolation *isolation);
 const struct pair *isolation_pair(const struct isolation *isolation, int32_t unit_a, int32_t unit_b);
 bool isolation_is_guilty(const struct isolation *isolation, int32_t unit);
 
-/* A failure of the kind that the unit showed most often with good partners; or NULL. */
-const struct entry *isolation_evidence(const struct unit_result *result);
-
 /* The guilty unit whose rail this trial has tried, or NO_UNIT for any other trial. */
 int32_t isolation_rail_suspect(const struct isolation *isolation, const struct trial *trial);
 

@@ -23,22 +23,28 @@ static uint32_t count_sharers(const struct node *node, uint32_t rank)
                            : 1;
 }
 
-static void judge_contention(struct lag *lag, const struct node *node, uint32_t rank,
-                             const struct figure *own)
+struct lag pcie_load_lag(const struct node *node, uint32_t rank)
 {
-    const struct figure alone = {own->metric, .value = node_value(node, rank, METRIC_PCIE_H2D) /
-                                                       count_sharers(node, rank)};
+    const struct figure own = {METRIC_PCIE_DUPLEX, .value = node_value(node, rank, METRIC_PCIE_DUPLEX)};
+    const struct figure alone = {own.metric, .value = node_value(node, rank, METRIC_PCIE_H2D) /
+                                                      count_sharers(node, rank)};
     struct figure others[RANK_LIMIT];
+    struct lag lag = {0};
     uint32_t count = 0;
+    if (own.value >= 0)
+        lag_against_minimum(&lag, &own, node->options);
+    if (own.value < 0 || !gpu_is_judged(node, rank) || gpu_lag(node, rank, CHECK_PCIE).level != LEVEL_NONE)
+        return lag;
     for (uint32_t other = 0; other < node->rank_count; other++) {
-        others[count] = (struct figure){own->metric, .value = node_value(node, other, own->metric)};
+        others[count] = (struct figure){own.metric, .value = node_value(node, other, own.metric)};
         if (node_are_siblings(node, rank, other) && count_sharers(node, other) == count_sharers(node, rank))
             count += others[count].value >= 0;
     }
     if (count > 0)
-        peers_compare(lag, own, peers_usual(others, count), like_shares, "its siblings', with all copying");
+        peers_compare(&lag, &own, peers_usual(others, count), like_shares, "its siblings', with all copying");
     if (alone.value >= 0)
-        peers_compare(lag, own, &alone, fair_shares, "its share of what it copies alone");
+        peers_compare(&lag, &own, &alone, fair_shares, "its share of what it copies alone");
+    return lag;
 }
 
 void pcie_add_findings(const struct node *node, struct buffer *findings)
@@ -47,8 +53,7 @@ void pcie_add_findings(const struct node *node, struct buffer *findings)
     for (uint32_t rank = 0; rank < node->rank_count; rank++) {
         const struct gpu_info *gpu = node_gpu(node, rank);
         const enum check check = options_choose(options, CHECK_HEALTH) ? CHECK_HEALTH : CHECK_PCIE;
-        const struct figure own = {METRIC_PCIE_DUPLEX, .value = node_value(node, rank, METRIC_PCIE_DUPLEX)};
-        struct lag lag = {0};
+        const struct lag lag = pcie_load_lag(node, rank);
         /* A board may wire a wide port with half its lanes, but a quarter of them has trained so. */
         if (gpu->path.weak_hop[0] != '\0' && options_choose(options, check) &&
             !(gpu->flags & (GPU_PASSED_THROUGH | GPU_VIRTUAL | GPU_COHERENT)))
@@ -58,11 +63,6 @@ void pcie_add_findings(const struct node *node, struct buffer *findings)
                                   floor_nvlinks(gpu) > 0 && 4 * gpu->path.width <= gpu->path.most_width
                                       ? LEVEL_FAIL
                                       : LEVEL_WARN));
-        if (own.value < 0)
-            continue;
-        if (gpu_is_judged(node, rank) && gpu_lag(node, rank, CHECK_PCIE).level == LEVEL_NONE)
-            judge_contention(&lag, node, rank, &own);
-        lag_against_minimum(&lag, &own, options);
         if (lag.level != LEVEL_NONE)
             findings_add(
                 node, findings, CHECK_PCIE, (int32_t)rank,

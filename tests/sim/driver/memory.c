@@ -116,6 +116,13 @@ static CUresult copy(const char *direction, void *to, const void *from, size_t b
         memcpy(to, from, bytes);
     if (bulk && (sim_fault("corrupt", direction) || (duplex && sim_fault("corrupt", "duplex"))))
         ((uint8_t *)to)[bytes - 1] ^= 0x80;
+    /* As when another thread holds the driver's lock between two copies of a timed batch. */
+    static bool was_held_up;
+    if (duplex && since_side_copy > 0 && !was_held_up && sim_fault("pause", "duplex") > 0) {
+        was_held_up = true;
+        usleep((useconds_t)sim_fault("pause", "duplex") * 1000);
+        sim.clock_ns += 1e6 * (double)sim_fault("pause", "duplex");
+    }
     if (since_side_copy > 0)
         sim.clock_ns +=
             (double)bytes / ((duplex ? duplex_gbps * sim_speed("duplex") : pcie_gbps) * sim_speed(direction));
